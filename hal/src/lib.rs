@@ -1,0 +1,5 @@
+//! The hardware abstraction of jumar.
+
+pub mod net;
+
+pub use jumar_tables::{Chip, DataType, ReduceOp, Reduction};

@@ -1,0 +1,1 @@
+//! A register-accurate mock of Ascend NPUs.

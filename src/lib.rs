@@ -1,0 +1,3 @@
+//! Collective communication for Ascend NPUs.
+
+pub mod topology;

@@ -1,0 +1,1 @@
+//! Which ranks there are, where they sit and which links join them.
