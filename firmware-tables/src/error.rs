@@ -70,6 +70,12 @@ pub enum DecodeError {
     },
     #[error("length {len} is not a whole number of {dtype} elements")]
     Ragged { len: u32, dtype: DataType },
+    #[error("length {len} is above the {max} bytes that one request may move")]
+    TooLong { len: u32, max: u32 },
+    #[error("msg_len is {msg_len}, but the payload has {len} bytes")]
+    MessageLength { msg_len: u32, len: u32 },
+    #[error("token_en is 0, but every segment asks for its token value")]
+    NoToken,
 }
 
 /// Checks that decoders share.

@@ -28,6 +28,7 @@ mod reduce;
 pub mod registers;
 pub mod roce;
 pub mod stars;
+mod status;
 pub mod ub;
 mod word;
 

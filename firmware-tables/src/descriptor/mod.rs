@@ -13,6 +13,7 @@
 //! ```
 
 mod layout;
+mod meaning;
 
 pub(crate) use layout::layouts;
 pub use layout::{Field, Layout};
@@ -148,7 +149,7 @@ impl Descriptor {
             (Kind::RoceCqe, false) => &roce::layout::CQE,
             _ => return Err(IdentifyError::NotOnChip { kind, chip }),
         };
-        let expected = accepted_lengths(kind, layout);
+        let expected = accepted_lengths(kind, layout, &words);
         if !expected.contains(&bytes.len()) {
             return Err(IdentifyError::Length {
                 name: layout.name,
@@ -253,11 +254,22 @@ fn to_words(bytes: [u8; MAX_BYTES]) -> Words {
     words.map(u64::from_le)
 }
 
-fn accepted_lengths(kind: Kind, layout: &'static Layout) -> &'static [usize] {
+fn accepted_lengths(kind: Kind, layout: &'static Layout, words: &Words) -> &'static [usize] {
     match kind {
-        Kind::Sqe if *layout == stars::layout::UB_DIRECT => &[64, 128, 192],
+        Kind::Sqe if *layout == stars::layout::UB_DIRECT => &[64, 128, 160, 192],
         Kind::Cqe if *layout == stars::layout::CQE_V2 => &[20, 32],
-        Kind::UbWqe if layout.size_bytes > SLOT_BYTES => &[96, 128],
+        Kind::UbWqe => {
+            let first = core::array::from_fn(|index| words[index]);
+            match (layout.size_bytes, ub::extra_blocks(&first)) {
+                (SLOT_BYTES, 0) => &[64],
+                (SLOT_BYTES, 1) => &[64, 128],
+                (SLOT_BYTES, 2) => &[64, 192],
+                (SLOT_BYTES, _) => &[64, 256],
+                (_, 0 | 1) => &[96, 128],
+                (_, 2) => &[96, 128, 192],
+                (_, _) => &[96, 128, 256],
+            }
+        }
         Kind::RoceWqe => &[48, 64],
         _ => core::slice::from_ref(&layout.size_bytes),
     }
