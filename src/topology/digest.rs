@@ -2,6 +2,8 @@
 
 use jumar_hal::net::Address;
 
+use super::Protocols;
+
 /// FNV-1a over explicit bytes. `std::hash` is no use here: what it feeds a hasher may differ
 /// between compilers and architectures.
 pub(super) struct Digest(u64);
@@ -30,6 +32,10 @@ impl Digest {
 
     pub fn address(&mut self, address: Address) {
         self.bytes(&address.eid().0);
+    }
+
+    pub fn protocols(&mut self, protocols: Protocols) {
+        self.text(&protocols.to_string());
     }
 
     pub fn finish(self) -> u64 {

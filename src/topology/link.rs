@@ -107,6 +107,23 @@ pub struct Link {
 }
 
 impl Link {
+    /// The plainest link, which others are written as changes to.
+    pub(super) fn direct(local: Address, remote: Address, protocols: Protocols) -> Self {
+        Self {
+            kind: LinkKind::Direct,
+            layer: 0,
+            protocols,
+            local,
+            remote,
+            ports: 1,
+            on_host: false,
+            instance: 0,
+            plane: None,
+            local_ports: Vec::new(),
+            remote_ports: Vec::new(),
+        }
+    }
+
     /// Whether a communicator can use the link: it is not the host's, and speaks more than TCP.
     pub fn is_usable(&self) -> bool {
         self.protocols.usable(self.on_host).next().is_some()

@@ -1,44 +1,67 @@
 //! The physical machine: where each rank sits, and what links join them.
+//!
+//! ```
+//! use jumar::topology::{LinkKind, Preset, Topology};
+//!
+//! let machine = Topology::preset(Preset::Ascend950, 16)?;
+//! assert_eq!(machine.place(8).server, 1);
+//! assert_eq!(machine.links(0, 7)[0].kind, LinkKind::Direct);
+//! assert_eq!(machine.links(0, 8)[0].kind, LinkKind::Switched);
+//! # Ok::<(), jumar::topology::TopologyError>(())
+//! ```
 
 mod digest;
+mod error;
+mod files;
+mod graph;
 mod link;
+mod lone_server;
 mod placement;
 mod preset;
+mod reach;
 mod shape;
+mod text;
 mod tiers;
 
-use std::sync::Arc;
+use std::net::IpAddr;
+use std::sync::{Arc, OnceLock};
 
 use jumar_tables::Chip;
 
+pub use error::TopologyError;
+pub use files::{FileError, FileErrorKind, RankTable, TableFormat, TopoFile};
 pub use link::{Link, LinkKind, Protocols, Switch};
 pub use placement::{Place, Placement, Server};
 pub use preset::Preset;
 pub use shape::Shape;
+pub use text::id_ranges;
 
 use digest::Digest;
+use files::{Member, Network};
+use graph::Graph;
+use reach::Reach;
 use tiers::Tiers;
 
 /// The most ranks that a machine can have.
 pub const MAX_RANKS: usize = 65536;
 
-/// Why a machine cannot be built.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum TopologyError {
-    /// The number of ranks is out of range.
-    #[error("a machine has 1 to {MAX_RANKS} ranks, not {0}")]
-    RankCount(usize),
-}
-
-/// A connected machine. Clones share their data.
+/// A machine in which every rank can reach every other, if need be by relay.
+/// Clones share their data.
 #[derive(Clone, Debug)]
 pub struct Topology(Arc<Machine>);
 
 #[derive(Debug)]
 struct Machine {
     placement: Placement,
-    tiers: Tiers,
+    wiring: Wiring,
+    is_complete: OnceLock<bool>,
+    digest: OnceLock<u64>,
+}
+
+#[derive(Debug)]
+enum Wiring {
+    Tiers(Tiers),
+    Graph(Graph, Reach),
 }
 
 impl Topology {
@@ -47,15 +70,87 @@ impl Topology {
         if !(1..=MAX_RANKS).contains(&ranks) {
             return Err(TopologyError::RankCount(ranks));
         }
-        let placement = preset.placement(ranks);
-        let device_ips = Vec::new();
-        let tiers = Tiers { preset, device_ips };
-        Ok(Self(Arc::new(Machine { placement, tiers })))
+        Ok(Self::tiered(preset.placement(ranks), preset, Vec::new()))
+    }
+
+    /// The machine of a rank table, on the chip that its format implies.
+    ///
+    /// A 2.0 table of more than one rank needs a topology file; the other formats take none.
+    pub fn from_rank_table(
+        table: &RankTable,
+        topo_file: Option<&TopoFile>,
+    ) -> Result<Self, TopologyError> {
+        Self::from_rank_table_on(table.format().implied_chip(), table, topo_file)
+    }
+
+    /// As [`from_rank_table`](Self::from_rank_table), on a given chip.
+    pub fn from_rank_table_on(
+        chip: Chip,
+        table: &RankTable,
+        topo_file: Option<&TopoFile>,
+    ) -> Result<Self, TopologyError> {
+        let format = table.format();
+        format.check_chip(chip)?;
+        let placement = match (format, chip) {
+            // Nothing says that the servers share HCCS switches.
+            (TableFormat::V1_0, Chip::Ascend910_93) => table.placement().with_lone_servers(),
+            _ => table.placement().clone(),
+        };
+        let preset = Preset::for_chip(chip);
+        match (&table.network, topo_file) {
+            (Network::DeviceIps(ips), None) => Ok(Self::tiered(placement, preset, ips.clone())),
+            (Network::DeviceIps(_), Some(_)) => Err(TopologyError::UnwantedTopoFile(format)),
+            (Network::Levels(members), Some(file)) => {
+                Self::described(placement, Arc::clone(members), file)
+            }
+            (Network::Levels(_), None) if table.ranks() == 1 => {
+                Ok(Self::tiered(placement, preset, Vec::new()))
+            }
+            (Network::Levels(_), None) => Err(TopologyError::NeedsTopoFile),
+        }
+    }
+
+    /// The one server that a topology file describes: a rank for each peer, in the order of
+    /// their local ids, with synthetic addresses.
+    pub fn from_topo_file(file: &TopoFile) -> Result<Self, TopologyError> {
+        let members = lone_server::members(file).collect();
+        Self::described(lone_server::placement(file), members, file)
+    }
+
+    fn tiered(placement: Placement, preset: Preset, device_ips: Vec<Option<IpAddr>>) -> Self {
+        Self::new(placement, Wiring::Tiers(Tiers { preset, device_ips }))
+    }
+
+    fn described(
+        placement: Placement,
+        members: Arc<[Member]>,
+        file: &TopoFile,
+    ) -> Result<Self, TopologyError> {
+        let graph = Graph::new(members, file)?;
+        let reach = Reach::new(&graph, &placement);
+        let parts = reach.parts();
+        if parts.len() > 1 {
+            let omissions = text::abridge(graph.omissions(&placement), "; ");
+            return Err(TopologyError::Disconnected { parts, omissions });
+        }
+        Ok(Self::new(placement, Wiring::Graph(graph, reach)))
+    }
+
+    fn new(placement: Placement, wiring: Wiring) -> Self {
+        Self(Arc::new(Machine {
+            placement,
+            wiring,
+            is_complete: OnceLock::new(),
+            digest: OnceLock::new(),
+        }))
     }
 
     /// The chip of every device.
     pub fn chip(&self) -> Chip {
-        self.0.tiers.preset.chip()
+        match &self.0.wiring {
+            Wiring::Tiers(tiers) => tiers.preset.chip(),
+            Wiring::Graph(..) => Chip::Ascend950,
+        }
     }
 
     /// How many ranks there are.
@@ -76,12 +171,18 @@ impl Topology {
         self.placement().places()[rank]
     }
 
-    /// The links from `a` to `b`: direct before switched, lower layers first.
+    /// The links from `a` to `b`, usable or not: direct before switched, lower layers first.
+    ///
+    /// `links(b, a)` has the same links in the same order, with their ends swapped.
+    /// A rank has none to itself, and a rank out of range has none at all.
     pub fn links(&self, a: usize, b: usize) -> Vec<Link> {
         if a == b || a.max(b) >= self.ranks() {
             return Vec::new();
         }
-        self.0.tiers.links(self.placement().places(), a, b)
+        match &self.0.wiring {
+            Wiring::Tiers(tiers) => tiers.links(self.placement().places(), a, b),
+            Wiring::Graph(graph, _) => graph.links(a, b),
+        }
     }
 
     /// Every link that is not switched, once, from the side of the lower rank.
@@ -95,27 +196,53 @@ impl Topology {
 
     /// The switches that join two ranks or more, lower layers first.
     pub fn switches(&self) -> Vec<Switch> {
-        self.0.tiers.switches(self.placement().places())
+        match &self.0.wiring {
+            Wiring::Tiers(tiers) => tiers.switches(self.placement().places()),
+            Wiring::Graph(graph, _) => graph.switches(),
+        }
     }
 
     /// The ranks that `rank` has a usable link to, rising.
     pub fn neighbours(&self, rank: usize) -> impl Iterator<Item = usize> + use<> {
-        let end = if rank < self.ranks() { self.ranks() } else { 0 };
-        (0..end).filter(move |&peer| peer != rank)
+        let (all, listed) = match &self.0.wiring {
+            _ if rank >= self.ranks() => (0..0, Vec::new()),
+            Wiring::Graph(_, reach) if !self.is_complete() => (0..0, reach.neighbours(rank)),
+            _ => (0..self.ranks(), Vec::new()),
+        };
+        all.filter(move |&peer| peer != rank).chain(listed)
     }
 
     /// Whether every pair of ranks has a usable link.
     pub fn is_complete(&self) -> bool {
-        true
+        *self.0.is_complete.get_or_init(|| match &self.0.wiring {
+            Wiring::Tiers(_) => true,
+            Wiring::Graph(_, reach) => reach.is_complete(),
+        })
+    }
+
+    /// A sentence for each edge or level of the files that did not become a link.
+    pub fn omissions(&self) -> impl Iterator<Item = String> {
+        let graph = match &self.0.wiring {
+            Wiring::Tiers(_) => None,
+            Wiring::Graph(graph, _) => Some(graph),
+        };
+        let graph = graph.into_iter();
+        graph.flat_map(|graph| graph.omissions(self.placement()))
     }
 
     /// A fingerprint of chip, places and links that is the same in every process on every host.
     pub fn digest(&self) -> u64 {
-        let mut digest = Digest::new();
-        for place in self.placement().places() {
-            digest.numbers(&[place.server, place.super_pod, place.device_id]);
-        }
-        self.0.tiers.feed(&mut digest);
-        digest.finish()
+        *self.0.digest.get_or_init(|| {
+            let mut digest = Digest::new();
+            digest.text(self.chip().name());
+            for place in self.placement().places() {
+                digest.numbers(&[place.server, place.super_pod, place.device_id]);
+            }
+            match &self.0.wiring {
+                Wiring::Tiers(tiers) => tiers.feed(&mut digest),
+                Wiring::Graph(graph, _) => graph.feed(self.placement(), &mut digest),
+            }
+            digest.finish()
+        })
     }
 }

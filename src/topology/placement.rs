@@ -67,6 +67,14 @@ impl Placement {
         }
     }
 
+    /// The same ranks, with each server as a super pod of its own.
+    pub(super) fn with_lone_servers(&self) -> Self {
+        Self::new(self.places.iter().map(|place| {
+            let server_id = self.servers[place.server as usize].id.clone();
+            (server_id, place.server, place.device_id)
+        }))
+    }
+
     /// The places, by rank.
     pub fn places(&self) -> &[Place] {
         &self.places

@@ -109,18 +109,15 @@ impl Tiers {
         let tiers = self.preset.tiers().iter();
         tiers
             .filter(|tier| tier.joins(places[a], places[b]))
-            .map(|tier| Link {
-                kind: tier.kind,
-                layer: tier.layer,
-                protocols: tier.protocols,
-                local: self.address(tier, a, places[b]),
-                remote: self.address(tier, b, places[a]),
-                ports: tier.ports,
-                on_host: false,
-                instance: 0,
-                plane: None,
-                local_ports: Vec::new(),
-                remote_ports: Vec::new(),
+            .map(|tier| {
+                let local = self.address(tier, a, places[b]);
+                let remote = self.address(tier, b, places[a]);
+                Link {
+                    kind: tier.kind,
+                    layer: tier.layer,
+                    ports: tier.ports,
+                    ..Link::direct(local, remote, tier.protocols)
+                }
             })
             .collect()
     }
