@@ -1,1 +1,3 @@
 //! A register-accurate mock of Ascend NPUs.
+
+mod model;

@@ -1,0 +1,3 @@
+//! The device model.
+
+mod kernels;
