@@ -1,5 +1,34 @@
 //! The hardware abstraction of jumar.
+//!
+//! There are two layers:
+//!
+//! - [`Device`] is what a backend implements: plain handles, and batches of typed [`Task`]s. It is
+//!   `unsafe` wherever a mistake would let an engine race with someone else.
+//! - [`Npu`], [`Buffer`] and [`Stream`] are the safe layer, written once above any `Device`. They
+//!   free resources on drop, and keep memory alive under the tasks that use it.
+//!
+//! The `conformance` feature adds the suite that defines what a backend must do, and the `mockall`
+//! feature a `MockDevice` whose answers a unit test can script.
 
+#[cfg(feature = "conformance")]
+pub mod conformance;
+mod device;
+mod error;
 pub mod net;
+mod safe;
 
+#[cfg(feature = "mockall")]
+pub use device::MockDevice;
+pub use device::{
+    Access, Capabilities, ConnectionConfig, ConnectionId, Costs, CountingNotifyId, Device,
+    DeviceAddr, DeviceInfo, Exported, HostFunction, HostFunctionId, ImportId, Memory, Notifies,
+    NotifyId, PathCapabilities, PathKind, PinnedSpan, Reductions, RegionId, RemoteAddr,
+    RemoteNotify, Span, StreamId, Streams, Task, Transport,
+};
+pub use error::{Error, ErrorKind, Fault, FaultStatus, Result};
+pub use jumar_tables::stars::{CountCondition, CountUpdate};
 pub use jumar_tables::{Chip, DataType, ReduceOp, Reduction};
+pub use safe::{
+    Buffer, DEFAULT_TIMEOUT, Element, Handle, Npu, Operation, Owned, Pinned, Slice, Stream,
+    StreamRef,
+};

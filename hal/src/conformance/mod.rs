@@ -1,0 +1,1 @@
+//! The suite that defines what a backend must do.

@@ -1,0 +1,45 @@
+//! Streams, which run tasks in order.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{HostFunctionId, StreamId, Task};
+use crate::Result;
+
+/// Host code for [`Task::Host`]. It must not allocate, submit or wait through the device.
+pub type HostFunction = Arc<dyn Fn(u64) + Send + Sync>;
+
+/// The streams of a [`Device`](super::Device).
+///
+/// A stream's progress is the number of its tasks that have finished. It runs whether or not
+/// anyone waits for it. After a task fails, the stream runs nothing more, and every method that
+/// names it, except `destroy_stream`, gives that task's error.
+pub trait Streams {
+    /// Creates an empty stream.
+    fn create_stream(&self) -> Result<StreamId>;
+
+    /// Discards queued work. After `Ok`, no task of this stream touches memory again.
+    fn destroy_stream(&self, stream: StreamId) -> Result<()>;
+
+    /// Queues as many of `tasks` as fit, rings once and returns how many. It never blocks.
+    ///
+    /// A task that the backend refuses ends the batch, and is an error only when it comes first.
+    /// So an error means that nothing was queued.
+    ///
+    /// # Safety
+    /// What a task names stays alive until it has finished, and no access races with it.
+    unsafe fn submit(&self, stream: StreamId, tasks: &[Task]) -> Result<usize>;
+
+    /// How many of the stream's tasks have finished. It never blocks.
+    fn progress(&self, stream: StreamId) -> Result<u64>;
+
+    /// Waits until some stream's progress reaches its mark, and returns that mark's index, or
+    /// `None` after `timeout`. A mock runs device work on the calling thread meanwhile.
+    fn wait_any(&self, marks: &[(StreamId, u64)], timeout: Duration) -> Result<Option<usize>>;
+
+    /// Makes `function` available to [`Task::Host`]. If it panics, its task fails.
+    fn add_host_function(&self, function: HostFunction) -> Result<HostFunctionId>;
+
+    /// Drops a host function once the tasks already submitted with it are gone.
+    fn remove_host_function(&self, function: HostFunctionId) -> Result<()>;
+}

@@ -1,0 +1,190 @@
+//! The one error type of devices, streams and communicators.
+
+use std::fmt;
+use std::sync::Arc;
+
+use jumar_tables::{roce, ub};
+
+/// A result with jumar's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, in words, with the facts that a program can match on.
+///
+/// It is cheap to clone, because the first error of a communicator is given to every later call.
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{}", .0.message)]
+pub struct Error(Arc<Details>);
+
+#[derive(Clone, PartialEq, Eq)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    rank: Option<usize>,
+    peer: Option<usize>,
+    fault: Option<Fault>,
+}
+
+/// The classes of [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An argument is out of range, or a handle is stale or another device's. Nothing was done.
+    InvalidArgument,
+    /// This chip or backend lacks what was asked for.
+    Unsupported,
+    /// What was asked for does not exist.
+    NotFound,
+    /// Memory, streams, notifies or another resource ran out.
+    Exhausted,
+    /// Unfinished work, or a registration, still uses the resource.
+    InUse,
+    /// A deadline passed.
+    Timeout,
+    /// A task failed on the device. [`Error::fault`] has the chip's report.
+    Fault,
+    /// The work was discarded before it finished.
+    Aborted,
+    /// Ranks disagree about a call or a setting.
+    Mismatch,
+    /// A peer, or the control plane, cannot be reached.
+    Network,
+    /// The operating system or the device's runtime failed.
+    Runtime,
+    /// A state that should not occur.
+    Internal,
+}
+
+impl ErrorKind {
+    /// Every kind, in the order of declaration.
+    pub const ALL: &[Self] = &[
+        Self::InvalidArgument,
+        Self::Unsupported,
+        Self::NotFound,
+        Self::Exhausted,
+        Self::InUse,
+        Self::Timeout,
+        Self::Fault,
+        Self::Aborted,
+        Self::Mismatch,
+        Self::Network,
+        Self::Runtime,
+        Self::Internal,
+    ];
+
+    /// An error of this kind. The message is lower case, with no full stop.
+    #[cold]
+    pub fn because(self, message: impl fmt::Display) -> Error {
+        Error(Arc::new(Details {
+            kind: self,
+            message: message.to_string(),
+            rank: None,
+            peer: None,
+            fault: None,
+        }))
+    }
+}
+
+/// The device's report of a failed task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Fault {
+    /// The device's id.
+    pub device: u32,
+    /// The id of the stream's hardware queue.
+    pub stream: u32,
+    /// How many tasks were submitted to that stream before this one.
+    pub task: u64,
+    /// What the engine reported.
+    pub status: FaultStatus,
+}
+
+/// An engine's code for a failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FaultStatus {
+    /// The fields of the task scheduler's error CQE.
+    Stars {
+        /// The failed descriptor's type.
+        sqe_type: u8,
+        /// A mask of [`jumar_tables::stars::error_type`].
+        error_type: u8,
+        /// The engine's own code.
+        error_code: u32,
+    },
+    /// The status of a UB completion.
+    Ub(ub::Status),
+    /// The status of a RoCE completion.
+    Roce(roce::Status),
+    /// A host function panicked.
+    Host,
+}
+
+impl Fault {
+    /// The report of `task` on hardware queue `stream` of `device`.
+    pub fn new(device: u32, stream: u32, task: u64, status: FaultStatus) -> Self {
+        Self {
+            device,
+            stream,
+            task,
+            status,
+        }
+    }
+}
+
+impl Error {
+    /// The error's class.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The rank at fault, which need not be the one that reports the error.
+    pub fn rank(&self) -> Option<usize> {
+        self.0.rank
+    }
+
+    /// The rank at the other end of a failed transfer.
+    pub fn peer(&self) -> Option<usize> {
+        self.0.peer
+    }
+
+    /// The device's report, if a task failed.
+    pub fn fault(&self) -> Option<Fault> {
+        self.0.fault
+    }
+
+    /// Puts `place` and a colon before the message.
+    #[must_use]
+    pub fn context(mut self, place: impl fmt::Display) -> Self {
+        let details = Arc::make_mut(&mut self.0);
+        details.message = format!("{place}: {}", details.message);
+        self
+    }
+
+    /// Names the rank at fault.
+    #[must_use]
+    pub fn with_rank(mut self, rank: usize) -> Self {
+        Arc::make_mut(&mut self.0).rank = Some(rank);
+        self
+    }
+
+    /// Names the rank at the other end.
+    #[must_use]
+    pub fn with_peer(mut self, peer: usize) -> Self {
+        Arc::make_mut(&mut self.0).peer = Some(peer);
+        self
+    }
+
+    /// Attaches the device's report.
+    #[must_use]
+    pub fn with_fault(mut self, fault: Fault) -> Self {
+        Arc::make_mut(&mut self.0).fault = Some(fault);
+        self
+    }
+}
+
+// `unwrap` and a test's `?` print this, so it should read like a message.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.0.kind, self.0.message)
+    }
+}

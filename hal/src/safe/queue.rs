@@ -1,0 +1,282 @@
+//! A stream's unfinished work: what the device has, and the backlog behind it.
+#![allow(unsafe_code)]
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Operation;
+use super::buffer::Lease;
+use crate::{Device, Error, Result, StreamId};
+
+/// One enqueued operation.
+pub(super) struct Entry {
+    operation: Arc<dyn Operation>,
+    ticket: u64,
+    _leases: [Option<Lease>; 2],
+    /// The stream's progress at which the entry has finished, once it is all submitted.
+    end: u64,
+}
+
+/// How far the first entry of the backlog has come.
+#[derive(Clone, Copy)]
+enum Head {
+    Fresh,
+    PendingSince(Instant),
+    Admitted { submitted: usize },
+}
+
+pub(super) struct Queue {
+    device: Arc<dyn Device>,
+    stream: StreamId,
+    /// Entries that the device has in full, then the backlog.
+    entries: VecDeque<Entry>,
+    /// The index of the backlog's first entry.
+    fed: usize,
+    head: Head,
+    /// Tasks ever submitted.
+    submitted: u64,
+    /// Entries ever removed.
+    retired: u64,
+    failure: Option<Error>,
+}
+
+impl Entry {
+    #[inline]
+    pub(super) fn new(
+        operation: Arc<dyn Operation>,
+        ticket: u64,
+        leases: [Option<Lease>; 2],
+    ) -> Self {
+        Self {
+            operation,
+            ticket,
+            _leases: leases,
+            end: u64::MAX,
+        }
+    }
+}
+
+impl Queue {
+    pub(super) fn new(device: Arc<dyn Device>, stream: StreamId) -> Self {
+        Self {
+            device,
+            stream,
+            entries: VecDeque::new(),
+            fed: 0,
+            head: Head::Fresh,
+            submitted: 0,
+            retired: 0,
+            failure: None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn check(&self) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+
+    /// Entries ever enqueued.
+    pub(super) fn enqueued(&self) -> u64 {
+        self.retired + self.entries.len() as u64
+    }
+
+    /// Entries that have finished and been removed.
+    pub(super) fn retired(&self) -> u64 {
+        self.retired
+    }
+
+    /// Entries that are wholly submitted and not yet removed.
+    pub(super) fn in_flight(&self) -> usize {
+        self.fed
+    }
+
+    pub(super) fn has_backlog(&self) -> bool {
+        self.fed < self.entries.len()
+    }
+
+    /// The progress to wait for, so that the first `count` entries ever enqueued come nearer their
+    /// end, and whether reaching it ends them all.
+    pub(super) fn mark_for(&self, count: u64) -> (u64, bool) {
+        let unretired = (count - self.retired) as usize;
+        match unretired.checked_sub(1) {
+            Some(last) if last < self.fed => (self.entries[last].end, true),
+            _ => (self.submitted, false),
+        }
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, entry: Entry) {
+        self.entries.push_back(entry);
+    }
+
+    /// Submits from the backlog until it is empty or must wait. Returns whether anything moved.
+    #[inline]
+    pub(super) fn feed(&mut self) -> bool {
+        let before = (self.submitted, self.fed);
+        while self.has_backlog() {
+            match self.feed_head() {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(error) => {
+                    self.fail(error, self.fed);
+                    return true;
+                }
+            }
+        }
+        before != (self.submitted, self.fed)
+    }
+
+    /// Returns whether it is worth calling again.
+    #[inline]
+    fn feed_head(&mut self) -> Result<bool> {
+        let entry = &mut self.entries[self.fed];
+        let mut submitted = match self.head {
+            Head::Admitted { submitted } => submitted,
+            Head::Fresh => {
+                if entry
+                    .operation
+                    .admit(entry.ticket, Duration::ZERO)?
+                    .is_pending()
+                {
+                    self.head = Head::PendingSince(Instant::now());
+                    return Ok(false);
+                }
+                0
+            }
+            Head::PendingSince(since) => {
+                if entry
+                    .operation
+                    .admit(entry.ticket, since.elapsed())?
+                    .is_pending()
+                {
+                    return Ok(false);
+                }
+                0
+            }
+        };
+        let rest = entry.operation.tasks().get(submitted..).unwrap_or_default();
+        let taken = match rest {
+            [] => 0,
+            // SAFETY: `Stream::enqueue` demands sound tasks, and the entry keeps what they name
+            // until they have finished or the stream is destroyed.
+            _ => unsafe { self.device.submit(self.stream, rest)? },
+        };
+        self.submitted += taken as u64;
+        submitted += taken;
+        if taken < rest.len() {
+            self.head = Head::Admitted { submitted };
+            return Ok(taken > 0);
+        }
+        entry.end = self.submitted;
+        self.fed += 1;
+        self.head = Head::Fresh;
+        Ok(true)
+    }
+
+    /// Removes the entries that have finished at `progress`, which ends their leases.
+    #[inline]
+    pub(super) fn retire(&mut self, progress: u64) {
+        while self.fed > 0 && self.entries[0].end <= progress {
+            self.entries.pop_front();
+            self.fed -= 1;
+            self.retired += 1;
+        }
+    }
+
+    /// Asks the device for its progress, and fails the stream if a task failed or cannot finish.
+    pub(super) fn inspect(&mut self) -> Result<u64> {
+        self.check()?;
+        let progress = match self.device.progress(self.stream) {
+            Ok(progress) => progress,
+            Err(error) => return Err(self.fail_task(error)),
+        };
+        let first = self.index_at(progress);
+        let mut unfinished = self.entries.range(first..).enumerate();
+        let doomed =
+            unfinished.find_map(|(i, entry)| Some((i, entry.operation.doomed(entry.ticket)?)));
+        match doomed {
+            Some((i, error)) => Err(self.fail(error, first + i)),
+            None => Ok(progress),
+        }
+    }
+
+    /// Lets the entry that the stream is at add to `error`.
+    pub(super) fn explain(&self, error: Error, progress: u64) -> Error {
+        match self.entries.get(self.index_at(progress)) {
+            Some(entry) => entry.operation.explain(entry.ticket, error, None),
+            None => error,
+        }
+    }
+
+    /// The index of the first entry that has not finished at `progress`.
+    fn index_at(&self, progress: u64) -> usize {
+        self.entries.partition_point(|entry| entry.end <= progress)
+    }
+
+    /// Fails the stream with an error that the device reported.
+    pub(super) fn fail_task(&mut self, error: Error) -> Error {
+        if let Some(first) = &self.failure {
+            return first.clone();
+        }
+        let Some(fault) = error.fault() else {
+            return self.fail(error, 0);
+        };
+        self.retire(fault.task);
+        let error = match self.entries.front() {
+            Some(entry) => {
+                let tasks = entry.operation.tasks();
+                let (end, count) = match self.head {
+                    Head::Admitted { submitted } if self.fed == 0 => (self.submitted, submitted),
+                    _ => (entry.end, tasks.len()),
+                };
+                let index = (count as u64).checked_sub(end.saturating_sub(fault.task));
+                let task = index.and_then(|index| tasks.get(index as usize));
+                entry.operation.explain(entry.ticket, error, task)
+            }
+            None => error,
+        };
+        self.fail(error, 0)
+    }
+
+    /// Destroys the stream and abandons its unfinished entries, `culprit` first. Returns the first
+    /// cause, which may be older than `cause` and come from another rank.
+    pub(super) fn fail(&mut self, cause: Error, culprit: usize) -> Error {
+        if let Some(first) = &self.failure {
+            return first.clone();
+        }
+        if let Some(entry) = self.entries.get(culprit) {
+            // Tried again below, where a failure counts.
+            let _ = entry.operation.abandon(entry.ticket, &cause);
+        }
+        let older = |entry: &Entry| entry.operation.doomed(entry.ticket);
+        let cause = self.entries.get(culprit).and_then(older).unwrap_or(cause);
+
+        let progress = self.device.progress(self.stream).unwrap_or(0);
+        let mut stopped = self.device.destroy_stream(self.stream).is_ok();
+        self.retire(progress);
+        for entry in &self.entries {
+            stopped &= entry.operation.abandon(entry.ticket, &cause).is_ok();
+        }
+        let entries = mem::take(&mut self.entries);
+        self.retired += entries.len() as u64;
+        self.fed = 0;
+        if !stopped {
+            tracing::warn!("leaking the buffers of a stream that could not be stopped: {cause}");
+            mem::forget(entries);
+        }
+        self.failure.insert(cause).clone()
+    }
+
+    /// Destroys the stream for its owner, who drops it.
+    pub(super) fn close(&mut self, cause: impl FnOnce() -> Error) {
+        if !self.entries.is_empty()
+            && let Ok(progress) = self.inspect()
+        {
+            self.retire(progress);
+        }
+        let cause = self.explain(cause(), 0);
+        self.fail(cause, 0);
+    }
+}

@@ -1,0 +1,391 @@
+//! A stream whose calls only enqueue.
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
+
+use super::operation::Single;
+use super::owned::Hold;
+use super::queue::{Entry, Queue};
+use super::{Buffer, Npu, Operation, Owned, Slice, lock, pump};
+use crate::{
+    CountCondition, CountUpdate, CountingNotifyId, ErrorKind, NotifyId, ReduceOp, Reduction,
+    Result, StreamId, Task,
+};
+
+/// How long a wait lasts unless told otherwise. It is the vendor's default.
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1836);
+
+/// Finished entries are removed by waits. Past this many, calls remove them too.
+const MAX_UNRETIRED: usize = 4096;
+
+/// Work that runs on a device in order, apart from the host.
+///
+/// No call blocks: what the device's ring has no room for waits in a backlog on the host. After a
+/// failure every call gives the first cause. Dropping a stream discards its unfinished work.
+pub struct Stream(Arc<Shared>);
+
+/// Names a [`Stream`] without keeping it alive.
+#[derive(Clone, Debug, Default)]
+pub struct StreamRef(Weak<Shared>);
+
+pub(super) struct Shared {
+    npu: Npu,
+    id: StreamId,
+    /// Unique in the process and never 0: the name on this stream's leases.
+    lessee: u64,
+    state: Mutex<State>,
+}
+
+struct State {
+    queue: Queue,
+    /// Whether the pump knows of a backlog.
+    listed: bool,
+}
+
+impl Stream {
+    pub(super) fn new(npu: &Npu) -> Result<Self> {
+        static NEXT_LESSEE: AtomicU64 = AtomicU64::new(1);
+        let id = npu.device().create_stream()?;
+        let stream = Self(Arc::new(Shared {
+            npu: npu.clone(),
+            id,
+            lessee: NEXT_LESSEE.fetch_add(1, Ordering::Relaxed),
+            state: Mutex::new(State {
+                queue: Queue::new(Arc::clone(npu.device()), id),
+                listed: false,
+            }),
+        }));
+        pump::watch(&stream.0)?;
+        Ok(stream)
+    }
+
+    /// The device that it runs on.
+    #[inline]
+    pub fn npu(&self) -> &Npu {
+        &self.0.npu
+    }
+
+    /// The backend's handle.
+    pub fn id(&self) -> StreamId {
+        self.0.id
+    }
+
+    /// A name for this stream that does not keep it alive.
+    pub fn downgrade(&self) -> StreamRef {
+        StreamRef(Arc::downgrade(&self.0))
+    }
+
+    /// Enqueues `to = from`, for slices of one type and length that do not overlap.
+    pub fn copy<'a>(&self, from: impl Into<Slice<'a>>, to: impl Into<Slice<'a>>) -> Result<()> {
+        self.transfer(from.into(), to.into(), None)
+    }
+
+    /// Enqueues `to = op(to, from)`, if the chip's copy engine can.
+    pub fn reduce<'a>(
+        &self,
+        from: impl Into<Slice<'a>>,
+        to: impl Into<Slice<'a>>,
+        op: ReduceOp,
+    ) -> Result<()> {
+        self.transfer(from.into(), to.into(), Some(op))
+    }
+
+    fn transfer(&self, from: Slice<'_>, to: Slice<'_>, op: Option<ReduceOp>) -> Result<()> {
+        let dtype = from.dtype();
+        if (dtype, from.len()) != (to.dtype(), to.len()) {
+            return Err(ErrorKind::InvalidArgument.because(format_args!(
+                "the source has {} elements of {dtype}, the destination {} of {}",
+                from.len(),
+                to.len(),
+                to.dtype()
+            )));
+        }
+        if from.span().overlaps(to.span()) {
+            return Err(ErrorKind::InvalidArgument.because(format_args!(
+                "the source, {}, overlaps the destination, {}",
+                from.span(),
+                to.span()
+            )));
+        }
+        let reduce = op.map(|op| Reduction { dtype, op });
+        let info = self.npu().info();
+        if let Some(lacking) = reduce.filter(|&r| !info.capabilities.copy_reduces.contains(r)) {
+            return Err(ErrorKind::Unsupported
+                .because(format_args!("no engine of the {} has {lacking}", info.chip)));
+        }
+        let task = Task::Copy {
+            from: from.span(),
+            to: to.span().addr,
+            reduce,
+        };
+        let buffers = [Some(from.buffer()), Some(to.buffer())];
+        self.0.enqueue(Single::new(task, None), 0, buffers)
+    }
+
+    /// Enqueues a record of `notify`.
+    pub fn record(&self, notify: &Owned<NotifyId>) -> Result<()> {
+        self.0.record(notify)
+    }
+
+    /// Enqueues a wait for `notify`, which fails the stream after `timeout`.
+    pub fn wait(&self, notify: &Owned<NotifyId>, timeout: Duration) -> Result<()> {
+        self.npu().check_owns("notify", notify.device())?;
+        let task = Task::Wait {
+            notify: notify.id(),
+            timeout,
+        };
+        self.0.enqueue_task(task, notify.hold())
+    }
+
+    /// Enqueues a change of the count of `notify`.
+    pub fn record_count(
+        &self,
+        notify: &Owned<CountingNotifyId>,
+        update: CountUpdate,
+        value: u32,
+    ) -> Result<()> {
+        self.npu().check_owns("notify", notify.device())?;
+        let task = Task::CountRecord {
+            notify: notify.id(),
+            update,
+            value,
+        };
+        self.0.enqueue_task(task, notify.hold())
+    }
+
+    /// Enqueues a wait until the count of `notify` meets a condition, and then clears the count.
+    pub fn wait_count(
+        &self,
+        notify: &Owned<CountingNotifyId>,
+        until: CountCondition,
+        value: u32,
+        timeout: Duration,
+    ) -> Result<()> {
+        self.npu().check_owns("notify", notify.device())?;
+        let task = Task::CountWait {
+            notify: notify.id(),
+            until,
+            value,
+            clear: true,
+            timeout,
+        };
+        self.0.enqueue_task(task, notify.hold())
+    }
+
+    /// Enqueues host code, which holds the stream while it runs. It must not use a device.
+    pub fn run_on_host(&self, function: impl FnOnce() + Send + 'static) -> Result<()> {
+        let function = Mutex::new(Some(function));
+        let function = self.npu().host_function(move |_| {
+            if let Some(function) = lock(&function).take() {
+                function();
+            }
+        })?;
+        let task = Task::Host {
+            function: function.id(),
+            argument: 0,
+        };
+        self.0.enqueue_task(task, function.hold())
+    }
+
+    /// Makes later work wait for all that `other`, a stream of the same device, has now.
+    pub fn follow(&self, other: &StreamRef, timeout: Duration) -> Result<()> {
+        let Some(other) = other.0.upgrade().filter(|o| !Arc::ptr_eq(o, &self.0)) else {
+            return Ok(());
+        };
+        self.npu().check_owns("stream", other.npu.device())?;
+        if other.with_queue(|queue| queue.retired() == queue.enqueued()) {
+            return Ok(());
+        }
+        let notify = self.npu().notify()?;
+        other.record(&notify)?;
+        self.wait(&notify, timeout)
+    }
+
+    /// Enqueues `operation`, and leases `buffers` until it has finished. An error means that
+    /// nothing was enqueued.
+    ///
+    /// # Safety
+    /// The tasks name only `buffers` and what `operation` owns, and race with no other access.
+    #[inline]
+    pub unsafe fn enqueue(
+        &self,
+        operation: Arc<dyn Operation>,
+        ticket: u64,
+        buffers: [Option<&Buffer>; 2],
+    ) -> Result<()> {
+        self.0.enqueue(operation, ticket, buffers)
+    }
+
+    /// Whether all work has finished. It does not block.
+    pub fn is_idle(&self) -> Result<bool> {
+        self.0.with_queue(|queue| {
+            queue.feed();
+            let progress = queue.inspect()?;
+            queue.retire(progress);
+            Ok(queue.retired() == queue.enqueued())
+        })
+    }
+
+    /// Waits until all work enqueued so far has finished, for at most [`DEFAULT_TIMEOUT`].
+    pub fn synchronize(&self) -> Result<()> {
+        self.synchronize_timeout(DEFAULT_TIMEOUT)
+    }
+
+    /// Waits until all work enqueued so far has finished. After a timeout it is still in flight.
+    pub fn synchronize_timeout(&self, timeout: Duration) -> Result<()> {
+        let shared = &self.0;
+        let (count, (mut mark, mut ends_all)) = shared.with_queue(|queue| {
+            let count = queue.enqueued();
+            queue.check().map(|()| (count, queue.mark_for(count)))
+        })?;
+        // Reading the clock would be a fair part of a small collective, so the first pass does not.
+        let mut started = None;
+        let (mut elapsed, mut moved_at) = (Duration::ZERO, Duration::ZERO);
+        loop {
+            let patience = match pump::any_backlog() {
+                false => pump::HEALTH_PERIOD,
+                true if pump::pump_all() => {
+                    moved_at = elapsed;
+                    Duration::ZERO
+                }
+                true => pump::backoff(elapsed - moved_at),
+            };
+            let patience = patience.min(timeout.saturating_sub(elapsed));
+            let waited = shared.npu.device().wait_any(&[(shared.id, mark)], patience);
+            let progress = shared.with_queue(|queue| {
+                let progress = match waited {
+                    Ok(Some(_)) if ends_all => queue.check().map(|()| mark)?,
+                    Ok(_) => queue.inspect()?,
+                    Err(error) => return Err(queue.fail_task(error)),
+                };
+                queue.retire(progress);
+                if queue.retired() >= count {
+                    return Ok(None);
+                }
+                if queue.feed() {
+                    moved_at = elapsed;
+                }
+                queue.check()?;
+                (mark, ends_all) = queue.mark_for(count);
+                if !ends_all && mark == progress {
+                    // All that was submitted has finished, so give the backlog time to move.
+                    mark += 1;
+                }
+                Ok(Some(progress))
+            })?;
+            let Some(progress) = progress else {
+                return Ok(());
+            };
+            if elapsed >= timeout {
+                let error = ErrorKind::Timeout
+                    .because(format_args!("the stream did not finish within {timeout:?}"));
+                return Err(shared.with_queue(|queue| queue.explain(error, progress)));
+            }
+            elapsed = started.get_or_insert_with(Instant::now).elapsed();
+        }
+    }
+}
+
+impl StreamRef {
+    /// Whether this names `stream`.
+    #[inline]
+    pub fn is(&self, stream: &Stream) -> bool {
+        self.0.as_ptr() == Arc::as_ptr(&stream.0)
+    }
+}
+
+impl Single {
+    fn new(task: Task, named: Option<Hold>) -> Arc<Self> {
+        Arc::new(Self {
+            task: [task],
+            _named: named,
+        })
+    }
+}
+
+impl Shared {
+    fn record(self: &Arc<Self>, notify: &Owned<NotifyId>) -> Result<()> {
+        self.npu.check_owns("notify", notify.device())?;
+        let task = Task::Record {
+            notify: notify.id(),
+        };
+        self.enqueue_task(task, notify.hold())
+    }
+
+    fn enqueue_task(self: &Arc<Self>, task: Task, named: Hold) -> Result<()> {
+        self.enqueue(Single::new(task, Some(named)), 0, [None, None])
+    }
+
+    fn enqueue(
+        self: &Arc<Self>,
+        operation: Arc<dyn Operation>,
+        ticket: u64,
+        [first, second]: [Option<&Buffer>; 2],
+    ) -> Result<()> {
+        let lease = |buffer: &Buffer| {
+            self.npu.check_owns("buffer", buffer.device())?;
+            buffer.lease(self.lessee)
+        };
+        let leases = [
+            first.map(lease).transpose()?,
+            second.map(lease).transpose()?,
+        ];
+        self.with_queue(|queue| {
+            queue.check()?;
+            if queue.in_flight() >= MAX_UNRETIRED {
+                let progress = queue.inspect()?;
+                queue.retire(progress);
+            }
+            queue.push(Entry::new(operation, ticket, leases));
+            queue.feed();
+            Ok(())
+        })
+    }
+
+    #[inline]
+    fn with_queue<T>(self: &Arc<Self>, action: impl FnOnce(&mut Queue) -> T) -> T {
+        self.update(&mut lock(&self.state), action)
+    }
+
+    #[inline]
+    fn update<T>(self: &Arc<Self>, state: &mut State, action: impl FnOnce(&mut Queue) -> T) -> T {
+        let result = action(&mut state.queue);
+        if state.listed != state.queue.has_backlog() {
+            state.listed = !state.listed;
+            pump::set_backlogged(self, state.listed);
+        }
+        result
+    }
+
+    /// Feeds the backlog unless another thread has the stream. Returns whether it moved.
+    pub(super) fn try_feed(self: &Arc<Self>) -> bool {
+        let state = self.state.try_lock();
+        state.is_ok_and(|mut state| self.update(&mut state, Queue::feed))
+    }
+
+    /// Looks for a failure unless another thread has the stream. The queue keeps what is found.
+    pub(super) fn try_inspect(self: &Arc<Self>) {
+        if let Ok(mut state) = self.state.try_lock()
+            && state.queue.retired() < state.queue.enqueued()
+        {
+            let _ = self.update(&mut state, Queue::inspect);
+        }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        let cause =
+            || ErrorKind::Aborted.because("the stream was dropped before its work finished");
+        self.0.with_queue(|queue| queue.close(cause));
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Stream({:#x} on {:?})", self.0.id.0, self.0.npu)
+    }
+}
