@@ -1,3 +1,26 @@
 //! A register-accurate mock of Ascend NPUs.
+//!
+//! A [`Machine`] is some devices in shared memory. Its driver implements the HAL by writing the
+//! chip's descriptors into rings and ringing doorbells. Its model acts on those bytes alone, and
+//! moves real data. A [`RawDevice`] offers the same rings and registers to a driver of your own.
+//!
+//! | Module | Is |
+//! |---|---|
+//! | `map` | the memory map and the bus: all that driver and chip share |
+//! | `firmware` | what hands out memory, queues, notifies and regions |
+//! | `driver` | the HAL, as descriptor bytes |
+//! | `model` | the chip's engines |
+//! | `sched` | who runs the engines, and when |
 
+mod driver;
+mod firmware;
+mod host;
+mod machine;
+mod map;
 mod model;
+mod raw;
+mod sched;
+
+pub use host::available_memory;
+pub use machine::{Machine, MachineConfig, Seat, Traffic, Usage};
+pub use raw::{RawDevice, RawQueue, RegisterBlock};

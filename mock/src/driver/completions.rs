@@ -1,0 +1,170 @@
+//! What a stream's registers and completion queue say about its progress.
+
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use jumar_hal::{Error, ErrorKind, Fault, FaultStatus, Result};
+use jumar_tables::registers::QueueRegister;
+use jumar_tables::stars::{self, Cqe, Header, Outcome, error_type};
+
+use super::streams::{Position, Stream, StreamTable};
+use crate::firmware::lock;
+
+#[derive(Default)]
+pub(super) struct Completions {
+    /// How many entries have been read. The lock keeps readers apart.
+    read: Mutex<u64>,
+    has_failed: AtomicBool,
+    failure: Mutex<Option<Error>>,
+}
+
+impl Completions {
+    pub(super) fn reset(&self) {
+        *lock(&self.read) = 0;
+        *lock(&self.failure) = None;
+        self.has_failed.store(false, Release);
+    }
+
+    /// Clears the stream's handle, at a moment when nobody is reading its completion queue.
+    pub(super) fn close(&self, handle: &AtomicU64) {
+        let _reader = lock(&self.read);
+        handle.store(0, SeqCst);
+    }
+
+    /// Keeps the first failure.
+    pub(super) fn fail(&self, error: Error) {
+        lock(&self.failure).get_or_insert(error);
+        self.has_failed.store(true, SeqCst);
+    }
+}
+
+impl Position {
+    /// The number of the latest task with this id. Ids have at least 16 bits, and far fewer tasks
+    /// fit in a ring.
+    #[inline]
+    fn task_with_id(self, task_id: u32) -> u64 {
+        let behind = (self.tasks as u16).wrapping_sub(task_id as u16);
+        self.tasks.saturating_sub(behind.max(1).into())
+    }
+}
+
+impl StreamTable {
+    /// How many of the stream's tasks have finished.
+    #[inline]
+    pub(super) fn progress(&self, stream: &Stream) -> Result<u64> {
+        let map = &self.platform.map;
+        let queue = map.engine(stream.engine());
+        loop {
+            let head = queue.read(QueueRegister::SqHead);
+            let position = stream.position();
+            self.check_health(stream)?;
+            if head == position.tail {
+                return Ok(position.tasks);
+            }
+            let task_id = Header::peek(map.chip, &map.ring(queue).read(head)).task_id;
+            // A slot that the head has left may have been written again.
+            std::sync::atomic::fence(Acquire);
+            if head == queue.read(QueueRegister::SqHead) && position == stream.position() {
+                return Ok(position.task_with_id(task_id));
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn check_health(&self, stream: &Stream) -> Result<()> {
+        let queue = self.platform.map.engine(stream.engine());
+        if queue.read(QueueRegister::CqTail) != queue.read(QueueRegister::CqHead) {
+            self.read_completions(stream);
+        }
+        match stream.completions.has_failed.load(Acquire) {
+            false => Ok(()),
+            true => lock(&stream.completions.failure)
+                .clone()
+                .map_or(Ok(()), Err),
+        }
+    }
+
+    #[cold]
+    pub(super) fn read_completions(&self, stream: &Stream) {
+        let mut read = lock(&stream.completions.read);
+        if stream.handle.load(Acquire) == 0 {
+            return;
+        }
+        let map = &self.platform.map;
+        let queue = map.engine(stream.engine());
+        let ring = map.completions(queue, map.chip.limits().cqe_bytes);
+        // The tail follows the entry, so wait for it: a head beyond the tail reads as a full queue.
+        while ring.slot(*read) != queue.read(QueueRegister::CqTail) {
+            let cqe = Cqe::decode(map.chip, &ring.read(*read));
+            if cqe.phase != ring.phase(*read) {
+                break;
+            }
+            match cqe.outcome {
+                Outcome::Failed {
+                    sqe_type,
+                    error_type,
+                    error_code,
+                } => {
+                    let error = self.task_error(stream, &cqe, sqe_type, error_type, error_code);
+                    stream.completions.fail(error);
+                }
+                _ if cqe.placeholder => stream.host_tasks.mark_due(map, self.device),
+                _ => {}
+            }
+            *read += 1;
+            // The handle is live, so the register exists.
+            let _ = self.write_register(
+                queue.id.load(Relaxed),
+                QueueRegister::CqHead,
+                ring.slot(*read),
+            );
+        }
+    }
+
+    fn task_error(
+        &self,
+        stream: &Stream,
+        cqe: &Cqe,
+        sqe_type: u8,
+        error_type: u8,
+        error_code: u32,
+    ) -> Error {
+        let map = &self.platform.map;
+        let task = stream.position().task_with_id(cqe.task_id);
+        let code = stars::runtime_code(map.chip, sqe_type, error_type, error_code);
+        let kind = match error_type {
+            error_type::TIMEOUT => ErrorKind::Timeout,
+            _ => ErrorKind::Fault,
+        };
+        let reason = map.engine(stream.engine()).refusal.get();
+        let status = FaultStatus::Stars {
+            sqe_type,
+            error_type,
+            error_code,
+        };
+        self.fault(
+            stream,
+            task,
+            status,
+            kind,
+            format_args!("{reason} (error {code:#x})"),
+        )
+    }
+
+    pub(super) fn fault(
+        &self,
+        stream: &Stream,
+        task: u64,
+        status: FaultStatus,
+        kind: ErrorKind,
+        reason: impl std::fmt::Display,
+    ) -> Error {
+        let device = self.device;
+        let queue = self.platform.map.engine(stream.engine()).id.load(Relaxed);
+        kind.because(format_args!(
+            "device {device}, stream {queue}, task {task}: {reason}"
+        ))
+        .with_fault(Fault::new(device, queue, task, status))
+    }
+}

@@ -1,0 +1,278 @@
+//! Tasks as submission queue entries.
+
+use std::time::Duration;
+
+use jumar_hal::{
+    ConnectionId, DEFAULT_TIMEOUT, Error, ErrorKind, HostFunctionId, Reduction, RemoteAddr,
+    RemoteNotify, Result, Task,
+};
+use jumar_tables::registers::QueueRegister;
+use jumar_tables::stars::{MAX_SDMA_BYTES, Op, Sqe, write_label};
+use jumar_tables::{Chip, EncodeError};
+
+use super::Driver;
+use super::host_tasks::HostTask;
+use super::streams::{Position, Stream, Submitter};
+use crate::firmware::lock;
+use crate::map::{FIRST_ADDR, NotifyRef, Ring};
+
+/// Fills the free slots of one ring. The doorbell is its caller's to ring.
+pub(super) struct Writer<'a> {
+    driver: &'a Driver,
+    stream: &'a Stream,
+    submitter: &'a mut Submitter,
+    chip: Chip,
+    ring: Ring<'a>,
+    queue: u16,
+    position: Position,
+    free: u32,
+}
+
+impl<'a> Writer<'a> {
+    #[inline]
+    pub(super) fn new(
+        driver: &'a Driver,
+        stream: &'a Stream,
+        queue: u32,
+        submitter: &'a mut Submitter,
+    ) -> Self {
+        let map = &driver.platform.map;
+        let engine = map.engine(stream.engine());
+        let (ring, position) = (map.ring(engine), stream.position());
+        let head = engine.read(QueueRegister::SqHead);
+        // One slot always stays free, so that a full ring is not taken for an empty one.
+        let free = match head > position.tail {
+            true => head.min(ring.depth()) - position.tail - 1,
+            false => ring.depth() - (position.tail - head) - 1,
+        };
+        Self {
+            driver,
+            stream,
+            submitter,
+            chip: map.chip,
+            ring,
+            queue: queue as u16,
+            position,
+            free,
+        }
+    }
+
+    #[inline]
+    pub(super) fn position(&self) -> Position {
+        self.position
+    }
+
+    /// Writes all entries of `task`, or none. Returns `false` if they do not fit.
+    #[inline]
+    pub(super) fn write(&mut self, task: &Task) -> Result<bool> {
+        let (tail, free) = (self.position.tail, self.free);
+        let written = self.write_entries(task);
+        match written {
+            Ok(true) => self.position.tasks += 1,
+            _ => (self.position.tail, self.free) = (tail, free),
+        }
+        written
+    }
+
+    #[inline]
+    fn write_entries(&mut self, task: &Task) -> Result<bool> {
+        let driver = self.driver;
+        match *task {
+            Task::Record { notify } => {
+                let id = driver.notify(false, notify.0)?.id;
+                self.push(Op::NotifyRecord { id })
+            }
+            Task::Wait { notify, timeout } => self.wait(driver.notify(false, notify.0)?, timeout),
+            Task::CountRecord {
+                notify,
+                update,
+                value,
+            } => self.push(Op::CountRecord {
+                id: driver.notify(true, notify.0)?.id,
+                mode: update,
+                value,
+            }),
+            Task::CountWait {
+                notify,
+                until,
+                value,
+                clear,
+                timeout,
+            } => self.push(Op::CountWait {
+                id: driver.notify(true, notify.0)?.id,
+                until,
+                value,
+                clear,
+                timeout_s: whole_seconds(timeout),
+            }),
+            Task::Copy { from, to, reduce } => self.copy(from.addr.0, to.0, from.len, reduce),
+            Task::Write {
+                via,
+                from,
+                to,
+                reduce,
+                then,
+            } => Ok(
+                self.copy(from.addr.0, self.mapped(via, to)?, from.len, reduce)?
+                    && then.map_or(Ok(true), |notify| self.signal(via, notify))?,
+            ),
+            Task::Read {
+                via,
+                from,
+                to,
+                reduce,
+            } => self.copy(self.mapped(via, from)?, to.addr.0, to.len, reduce),
+            Task::Signal { via, notify } => self.signal(via, notify),
+            Task::Host { function, argument } => self.host(function, argument),
+            _ => Err(ErrorKind::Unsupported.because(format_args!("the mock cannot run {task:?}"))),
+        }
+    }
+
+    #[inline(always)]
+    fn push(&mut self, op: Op) -> Result<bool> {
+        self.push_entry(op, false)
+    }
+
+    #[inline(always)]
+    fn push_entry(&mut self, op: Op, wr_cqe: bool) -> Result<bool> {
+        let sqe = Sqe {
+            stream_id: self.queue,
+            wr_cqe,
+            ..Sqe::new(self.chip, self.position.tasks as u32, op)
+        };
+        let slot = sqe.encode(self.chip).map_err(refusal)?;
+        if self.free == 0 {
+            return Ok(false);
+        }
+        self.ring.write(self.position.tail, slot);
+        self.position.tail = self.ring.next(self.position.tail);
+        self.free -= 1;
+        Ok(true)
+    }
+
+    #[inline]
+    fn wait(&mut self, notify: NotifyRef, timeout: Duration) -> Result<bool> {
+        self.push(Op::NotifyWait {
+            id: notify.id,
+            clear: true,
+            timeout_s: whole_seconds(timeout),
+        })
+    }
+
+    #[inline]
+    fn copy(&mut self, src: u64, dst: u64, len: u64, reduce: Option<Reduction>) -> Result<bool> {
+        check_transfer(self.chip, [src, dst], len, reduce)?;
+        if len == 0 {
+            // A length of 0 may mean 4 GiB to the chip, and every task needs a slot.
+            return self.push(Op::Placeholder);
+        }
+        let mut done = 0;
+        while done < len {
+            let piece = (len - done).min(MAX_SDMA_BYTES.into());
+            let op = Op::Sdma {
+                src: src.wrapping_add(done),
+                dst: dst.wrapping_add(done),
+                len: piece as u32,
+                reduce,
+            };
+            if !self.push(op)? {
+                return Ok(false);
+            }
+            done += piece;
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    fn signal(&mut self, via: ConnectionId, notify: RemoteNotify) -> Result<bool> {
+        let addr = self.mapped(via, notify.register)?;
+        self.push(Op::WriteValue {
+            addr,
+            len: 4,
+            physical: addr < FIRST_ADDR,
+            value: [notify.value.into(), 0, 0, 0],
+            label: write_label::PEER_NOTIFY,
+        })
+    }
+
+    /// The local address of what `via` mapped.
+    #[inline]
+    fn mapped(&self, via: ConnectionId, remote: RemoteAddr) -> Result<u64> {
+        self.driver.payload("connection", via.0)?;
+        match remote.key == via.0 {
+            true => Ok(remote.addr),
+            false => Err(ErrorKind::InvalidArgument.because(format_args!(
+                "{remote:?} was imported by another connection"
+            ))),
+        }
+    }
+
+    #[inline(never)]
+    fn host(&mut self, function: HostFunctionId, argument: u64) -> Result<bool> {
+        let code = lock(&self.driver.owned)
+            .host_functions
+            .get(&function.0)
+            .cloned();
+        let function = code.ok_or_else(|| self.driver.bad_handle("host function", function.0))?;
+        let done = self.own_notify()?;
+        let fits = self.push_entry(Op::Placeholder, true)? && self.wait(done, DEFAULT_TIMEOUT)?;
+        if fits {
+            self.stream.host_tasks.push(HostTask {
+                function,
+                argument,
+                number: self.position.tasks,
+                done,
+            });
+        }
+        Ok(fits)
+    }
+
+    fn own_notify(&mut self) -> Result<NotifyRef> {
+        if let Some(notify) = self.submitter.own_notify {
+            return Ok(notify);
+        }
+        let (notify, _) =
+            self.driver
+                .platform
+                .firmware
+                .create_notify(self.driver.device, false, 1)?;
+        Ok(*self.submitter.own_notify.insert(notify))
+    }
+}
+
+/// Rounds up, since 0 would mean for ever.
+#[inline]
+fn whole_seconds(timeout: Duration) -> u32 {
+    let seconds = timeout
+        .as_secs()
+        .saturating_add((timeout.subsec_nanos() > 0).into());
+    seconds.clamp(1, i32::MAX as u64) as u32
+}
+
+/// Refuses what the vendor's runtime would before it wrote a descriptor.
+#[inline]
+fn check_transfer(chip: Chip, addrs: [u64; 2], len: u64, reduce: Option<Reduction>) -> Result<()> {
+    let [from, to] = addrs;
+    if len > chip.limits().memory_bytes {
+        return Err(ErrorKind::InvalidArgument.because(format_args!(
+            "a transfer of {len} bytes is larger than a device's memory"
+        )));
+    }
+    match reduce {
+        Some(Reduction { dtype, .. }) if (from | to | len) & (dtype.size() - 1) != 0 => {
+            Err(ErrorKind::InvalidArgument.because(format_args!(
+                "{len} bytes from {from:#x} to {to:#x} are not whole, aligned {dtype} elements"
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
+#[cold]
+fn refusal(error: EncodeError) -> Error {
+    match error {
+        EncodeError::Unsupported { .. } | EncodeError::Reduction { .. } => ErrorKind::Unsupported,
+        _ => ErrorKind::InvalidArgument,
+    }
+    .because(error)
+}

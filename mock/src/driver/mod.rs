@@ -1,0 +1,95 @@
+//! The HAL on the mock. It writes descriptors into rings, rings doorbells and reads completions.
+#![allow(unsafe_code)]
+
+mod completions;
+mod connections;
+mod encode;
+mod exports;
+mod handles;
+mod host_tasks;
+mod memory;
+mod notifies;
+mod streams;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use jumar_hal::{
+    Capabilities, Costs, Device, DeviceInfo, HostFunction, PathCapabilities, Reductions,
+};
+use jumar_tables::stars;
+
+pub(crate) use handles::queue_id;
+pub(crate) use memory::host_view;
+
+use self::connections::Connection;
+use self::handles::Tag;
+use self::streams::StreamTable;
+use crate::machine::Platform;
+
+pub(crate) struct Driver {
+    platform: Arc<Platform>,
+    device: u32,
+    tag: Tag,
+    info: DeviceInfo,
+    streams: Arc<StreamTable>,
+    owned: Mutex<Owned>,
+}
+
+/// What the driver holds by serial number. No task but a host task looks here.
+#[derive(Default)]
+struct Owned {
+    serial: u64,
+    connections: HashMap<u64, Connection>,
+    /// The address of each import that is mapped.
+    imports: HashMap<u64, Option<u64>>,
+    host_functions: HashMap<u64, HostFunction>,
+    has_host_thread: bool,
+}
+
+impl Driver {
+    pub(crate) fn new(platform: Arc<Platform>, device: u32) -> Self {
+        let chip = platform.map.chip;
+        let sdma = Reductions::matching(|reduction| stars::sdma_reduces(chip, reduction));
+        let mut capabilities = Capabilities::default();
+        capabilities.counting_notifies = chip.limits().counting_notifies > 0;
+        capabilities.copy_reduces = sdma;
+        capabilities.mapped = Some(PathCapabilities::new(sdma, sdma));
+
+        let mut info = DeviceInfo::new(
+            chip,
+            device,
+            platform.map.seats[device as usize].physical_id,
+        );
+        info.capabilities = capabilities;
+        info.costs = Costs::of_cpu(platform.cores);
+        Self {
+            streams: Arc::new(StreamTable::new(Arc::clone(&platform), device)),
+            platform,
+            device,
+            tag: Tag::new(),
+            info,
+            owned: Mutex::default(),
+        }
+    }
+}
+
+impl Owned {
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+}
+
+impl Device for Driver {
+    #[inline]
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.streams.stop_host_thread();
+    }
+}

@@ -1,0 +1,216 @@
+//! The HAL's streams, each on one submission queue.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use jumar_hal::{HostFunction, HostFunctionId, Result, StreamId, Streams, Task};
+use jumar_tables::registers::{self, QueueRegister};
+
+use super::Driver;
+use super::completions::Completions;
+use super::encode::Writer;
+use super::handles::queue_id;
+use super::host_tasks::HostTasks;
+use crate::firmware::{RingShape, lock};
+use crate::machine::Platform;
+use crate::map::{EngineId, NotifyRef};
+
+/// A device's streams, by queue id. The thread that runs host tasks shares it.
+pub(super) struct StreamTable {
+    pub(super) platform: Arc<Platform>,
+    pub(super) device: u32,
+    pub(super) slots: boxcar::Vec<Stream>,
+    pub(super) is_closed: AtomicBool,
+}
+
+/// The driver's side of one queue id. Waiting reads only its atomics.
+#[derive(Default)]
+pub(super) struct Stream {
+    /// The handle of the stream that has the slot, or 0.
+    pub(super) handle: AtomicU64,
+    engine: AtomicU32,
+    /// A [`Position`].
+    position: AtomicU64,
+    submitter: Mutex<Submitter>,
+    pub(super) completions: Completions,
+    pub(super) host_tasks: HostTasks,
+}
+
+/// What only the thread that submits needs.
+#[derive(Default)]
+pub(super) struct Submitter {
+    generation: u32,
+    /// What the stream waits on while the host does something for it. Made at first use.
+    pub(super) own_notify: Option<NotifyRef>,
+}
+
+/// How much has been submitted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Position {
+    pub(super) tasks: u64,
+    pub(super) tail: u32,
+}
+
+impl Stream {
+    #[inline]
+    pub(super) fn engine(&self) -> EngineId {
+        EngineId(self.engine.load(Relaxed))
+    }
+
+    #[inline]
+    pub(super) fn position(&self) -> Position {
+        let packed = self.position.load(Acquire);
+        Position {
+            tasks: packed >> 16,
+            tail: u32::from(packed as u16),
+        }
+    }
+
+    #[inline]
+    fn set_position(&self, position: Position) {
+        self.position
+            .store(position.tasks << 16 | u64::from(position.tail), Release);
+    }
+}
+
+impl StreamTable {
+    pub(super) fn new(platform: Arc<Platform>, device: u32) -> Self {
+        Self {
+            platform,
+            device,
+            slots: boxcar::Vec::new(),
+            is_closed: AtomicBool::new(false),
+        }
+    }
+
+    #[inline]
+    pub(super) fn write_register(
+        &self,
+        queue: u32,
+        register: QueueRegister,
+        value: u32,
+    ) -> Result<()> {
+        let map = &self.platform.map;
+        let offset = registers::queue_offset(map.chip, queue, register).unwrap_or(u64::MAX);
+        map.write_queue_page(self.device, offset, value)
+    }
+}
+
+impl Driver {
+    #[inline]
+    fn stream(&self, id: StreamId) -> Result<&Stream> {
+        let slot = self.streams.slots.get(queue_id(id) as usize);
+        let live = slot.filter(|slot| id.0 != 0 && slot.handle.load(Acquire) == id.0);
+        live.ok_or_else(|| self.bad_handle("stream", id.0))
+    }
+}
+
+impl Streams for Driver {
+    fn create_stream(&self) -> Result<StreamId> {
+        let (firmware, map) = (&self.platform.firmware, &self.platform.map);
+        let engine = firmware.create_engine(self.device, RingShape::of_queue(map.chip))?;
+        let queue = map.engine(engine).id.load(Relaxed);
+        let stream = loop {
+            match self.streams.slots.get(queue as usize) {
+                Some(stream) => break stream,
+                None => self.streams.slots.push(Stream::default()),
+            };
+        };
+        let mut submitter = lock(&stream.submitter);
+        submitter.generation = submitter.generation.wrapping_add(1);
+        stream.engine.store(engine.0, Relaxed);
+        stream.set_position(Position { tasks: 0, tail: 0 });
+        stream.completions.reset();
+        self.streams
+            .write_register(queue, QueueRegister::SqEnable, 1)?;
+        let handle = self.tag.slot_handle(queue, submitter.generation);
+        stream.handle.store(handle, Release);
+        Ok(StreamId(handle))
+    }
+
+    fn destroy_stream(&self, id: StreamId) -> Result<()> {
+        let (firmware, map) = (&self.platform.firmware, &self.platform.map);
+        let stream = self.stream(id)?;
+        let mut submitter = lock(&stream.submitter);
+        self.stream(id)?;
+        stream.completions.close(&stream.handle);
+        self.streams
+            .write_register(queue_id(id), QueueRegister::SqEnable, 0)?;
+        map.device(self.device).progress.force(u32::MAX);
+        stream.host_tasks.cancel()?;
+        firmware.destroy_engine(stream.engine())?;
+        submitter
+            .own_notify
+            .take()
+            .map_or(Ok(()), |notify| firmware.destroy_notify(notify))
+    }
+
+    unsafe fn submit(&self, id: StreamId, tasks: &[Task]) -> Result<usize> {
+        let stream = self.stream(id)?;
+        let mut submitter = lock(&stream.submitter);
+        // Another thread may have destroyed it before the lock was ours.
+        self.stream(id)?;
+        self.streams.check_health(stream)?;
+
+        let mut writer = Writer::new(self, stream, queue_id(id), &mut submitter);
+        let mut taken = 0;
+        for task in tasks {
+            match writer.write(task) {
+                Ok(true) => taken += 1,
+                Err(error) if taken == 0 => return Err(error),
+                Ok(false) | Err(_) => break,
+            }
+        }
+        if taken > 0 {
+            let position = writer.position();
+            stream.set_position(position);
+            self.streams
+                .write_register(queue_id(id), QueueRegister::SqTail, position.tail)?;
+        }
+        Ok(taken)
+    }
+
+    #[inline]
+    fn progress(&self, id: StreamId) -> Result<u64> {
+        let progress = self.streams.progress(self.stream(id)?);
+        // What was read means nothing if the slot changed hands meanwhile.
+        self.stream(id)?;
+        progress
+    }
+
+    fn wait_any(&self, marks: &[(StreamId, u64)], timeout: Duration) -> Result<Option<usize>> {
+        let first = marks.first().map(|&(id, _)| self.stream(id)).transpose()?;
+        let reached = || {
+            let is_reached = |&(id, mark)| self.progress(id).map(|progress| progress >= mark);
+            let mut outcomes = marks.iter().map(is_reached).enumerate();
+            outcomes.find_map(|(index, reached)| reached.map(|is| is.then_some(index)).transpose())
+        };
+        let signal = &self.platform.map.device(self.device).progress;
+        let first = first.map_or(EngineId(0), Stream::engine);
+        self.platform
+            .scheduler
+            .wait(signal, first, timeout, reached)
+            .transpose()
+    }
+
+    fn add_host_function(&self, function: HostFunction) -> Result<HostFunctionId> {
+        let mut owned = lock(&self.owned);
+        if !owned.has_host_thread {
+            self.streams.start_host_thread()?;
+            owned.has_host_thread = true;
+        }
+        let id = self.tag.handle(owned.next_serial());
+        owned.host_functions.insert(id, function);
+        Ok(HostFunctionId(id))
+    }
+
+    fn remove_host_function(&self, function: HostFunctionId) -> Result<()> {
+        // Dropped after the lock, since it may own handles of this device.
+        let removed = lock(&self.owned).host_functions.remove(&function.0);
+        removed
+            .map(drop)
+            .ok_or_else(|| self.bad_handle("host function", function.0))
+    }
+}

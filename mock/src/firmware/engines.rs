@@ -1,0 +1,172 @@
+//! Making and destroying rings with their engines.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use jumar_hal::{DeviceAddr, ErrorKind, Result};
+use jumar_tables::{Chip, Slot};
+
+use super::Firmware;
+use crate::map::{Engine, EngineId, EngineKind, MAX_ENGINES, Resource, WindowKind};
+
+/// The sizes of an engine's two rings, and how many such engines a device has.
+#[derive(Clone, Copy)]
+pub(crate) struct RingShape {
+    pub(crate) kind: EngineKind,
+    pub(crate) depth: u32,
+    pub(crate) completion_depth: u32,
+    pub(crate) completion_bytes: u32,
+    pub(crate) per_device: u32,
+}
+
+impl RingShape {
+    pub(crate) fn of_queue(chip: Chip) -> Self {
+        let limits = chip.limits();
+        Self {
+            kind: EngineKind::Queue,
+            depth: limits.sq_depth,
+            completion_depth: limits.cq_depth,
+            completion_bytes: limits.cqe_bytes,
+            per_device: limits.streams,
+        }
+    }
+
+    fn ring_bytes(self) -> u64 {
+        (u64::from(self.depth) * size_of::<Slot>() as u64).next_multiple_of(4096)
+    }
+
+    fn total_bytes(self) -> u64 {
+        let completions = u64::from(self.completion_depth) * u64::from(self.completion_bytes);
+        self.ring_bytes() + completions.next_multiple_of(4096)
+    }
+}
+
+impl EngineKind {
+    fn resource(self) -> (Resource, &'static str) {
+        match self {
+            Self::Queue => (Resource::Stream, "streams"),
+            Self::Jetty => (Resource::Jetty, "jetties"),
+            Self::QueuePair => (Resource::QueuePair, "queue pairs"),
+        }
+    }
+}
+
+impl Firmware {
+    /// Makes an engine with zeroed rings. It starts disabled.
+    pub(crate) fn create_engine(&self, device: u32, shape: RingShape) -> Result<EngineId> {
+        let (rings, backing) = self.allocate(device, shape.total_bytes(), WindowKind::Ring)?;
+        let slot = self.take_engine_slot().and_then(|slot| {
+            let id = self.take_engine_id(device, shape, slot);
+            Ok((slot, id.inspect_err(|_| self.give_engine_slot(slot))?))
+        });
+        let (slot, id) = slot.or_else(|error| {
+            self.free(device, rings, &[WindowKind::Ring])?;
+            Err(error)
+        })?;
+        if let Some(bytes) = self.map.bytes(backing, rings.len) {
+            bytes.zero();
+        }
+
+        let engine = self.map.engine(slot);
+        engine.reset();
+        engine.device.store(device, Relaxed);
+        engine.id.store(id, Relaxed);
+        engine.depth.store(shape.depth, Relaxed);
+        engine.ring.store(backing, Relaxed);
+        engine
+            .completion_depth
+            .store(shape.completion_depth, Relaxed);
+        engine
+            .completions
+            .store(backing + shape.ring_bytes(), Relaxed);
+        engine.addresses[0].store(rings.addr.0, Relaxed);
+        engine.addresses[1].store(rings.addr.0 + shape.ring_bytes(), Relaxed);
+        engine.kind.store(shape.kind as u32, Release);
+        self.count_taken(shape.kind.resource().0);
+        Ok(slot)
+    }
+
+    /// After `Ok` the engine runs nothing more.
+    pub(crate) fn destroy_engine(&self, slot: EngineId) -> Result<()> {
+        let engine = self.map.engine(slot);
+        let kind = engine.kind.swap(0, SeqCst) as usize;
+        let Some(&kind) = EngineKind::ALL.get(kind.wrapping_sub(1)) else {
+            return Err(ErrorKind::InvalidArgument.because("the engine is destroyed already"));
+        };
+        self.map.quiesce([slot])?;
+        let device = engine.device.load(Relaxed);
+        let block = self.map.device(device);
+        for (total, own) in block.moved.iter().zip(&engine.moved) {
+            total.fetch_add(own.swap(0, Relaxed), Relaxed);
+        }
+        let addr = engine.addresses[0].load(Relaxed);
+        block.ids(kind).engines[engine.id.load(Relaxed) as usize].store(0, Release);
+        self.give_engine_slot(slot);
+        self.count_returned(kind.resource().0);
+        let len = self
+            .map
+            .locate(device, addr, 0)
+            .map_or(0, |found| found.0.len.load(Relaxed));
+        self.free(device, DeviceAddr(addr).span(len), &[WindowKind::Ring])
+    }
+
+    /// Takes the lowest free slot, which keeps the ready set short.
+    fn take_engine_slot(&self) -> Result<EngineId> {
+        let header = self.map.header();
+        let take = |(index, word): (usize, &AtomicU64)| {
+            let set_lowest_clear = |bits: u64| (bits != u64::MAX).then(|| bits | (bits + 1));
+            let before = word.fetch_update(AcqRel, Acquire, set_lowest_clear).ok()?;
+            Some(index as u32 * 64 + before.trailing_ones())
+        };
+        let slot = header
+            .engines_taken
+            .iter()
+            .enumerate()
+            .find_map(take)
+            .ok_or_else(|| {
+                ErrorKind::Exhausted.because(format_args!(
+                    "a machine holds at most {MAX_ENGINES} streams, jetties and queue pairs"
+                ))
+            })?;
+        header.scheduling.engines_used.fetch_max(slot + 1, AcqRel);
+        Ok(EngineId(slot))
+    }
+
+    fn give_engine_slot(&self, slot: EngineId) {
+        let word = &self.map.header().engines_taken[slot.0 as usize / 64];
+        word.fetch_and(!(1 << (slot.0 % 64)), Release);
+    }
+
+    fn take_engine_id(&self, device: u32, shape: RingShape, slot: EngineId) -> Result<u32> {
+        let ids = self.map.device(device).ids(shape.kind);
+        let take = |entry: &AtomicU32| {
+            entry.load(Relaxed) == 0
+                && entry
+                    .compare_exchange(0, slot.0 + 1, AcqRel, Relaxed)
+                    .is_ok()
+        };
+        let mut entries = ids.engines.iter().take(shape.per_device as usize);
+        let id = entries.position(take).ok_or_else(|| {
+            ErrorKind::Exhausted.because(format_args!(
+                "device {device}: out of {}: all {} are in use",
+                shape.kind.resource().1,
+                shape.per_device
+            ))
+        })? as u32;
+        ids.used.fetch_max(id + 1, AcqRel);
+        Ok(id)
+    }
+}
+
+impl Engine {
+    fn reset(&self) {
+        for register in [&self.tail, &self.head, &self.enabled, &self.parked] {
+            register.store(0, Relaxed);
+        }
+        self.completion_head.store(0, Relaxed);
+        self.completion_tail.store(0, Relaxed);
+        self.completed.store(0, Relaxed);
+        self.blocked.store(0, Relaxed);
+        self.refusal.set("");
+    }
+}

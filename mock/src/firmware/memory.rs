@@ -1,0 +1,218 @@
+//! Allocations, and the windows of address space through which they are seen.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+
+use jumar_hal::{DeviceAddr, ErrorKind, Result, Span};
+
+use super::{Firmware, lock};
+use crate::map::{
+    FIRST_ADDR, GRANULE, HUGE_PAGE, MAX_WINDOWS, REGISTER_GRANULES, Resource, Window, WindowKind,
+    granule_of,
+};
+
+/// From this size on, whole huge pages are worth the memory that they waste.
+const HUGE_FROM: u64 = HUGE_PAGE;
+const PAGE: u64 = 4096;
+/// What this process takes from the machine's memory at a time, at the least.
+const REFILL: u64 = 16 * HUGE_PAGE;
+
+/// The alignment of `len` bytes in the heap, which is also what their size rounds up to.
+fn unit_of(len: u64) -> u64 {
+    match len {
+        HUGE_FROM.. => HUGE_PAGE,
+        PAGE.. => PAGE,
+        _ => 128,
+    }
+}
+
+/// One more than fits, so that running off the end never meets a neighbour.
+fn granules_of(len: u64) -> usize {
+    (len / GRANULE) as usize + 1
+}
+
+fn try_add(counter: &AtomicU64, amount: u64, limit: u64) -> Result<u64, u64> {
+    let add = |used: u64| used.checked_add(amount).filter(|&sum| sum <= limit);
+    counter.fetch_update(Relaxed, Relaxed, add)
+}
+
+impl Firmware {
+    /// Allocates memory of `device`, and gives its offset in the machine's memory too.
+    pub(crate) fn allocate(&self, device: u32, len: u64, kind: WindowKind) -> Result<(Span, u64)> {
+        if len == 0 {
+            return Err(ErrorKind::InvalidArgument.because("an allocation needs at least one byte"));
+        }
+        self.charge(device, len)?;
+        let allocated = self.take_backing(len, kind).and_then(|backing| {
+            let addr = self.open_window(device, kind, len, backing, 0);
+            let addr = addr.inspect_err(|_| self.give_backing(backing, len))?;
+            Ok((DeviceAddr(addr).span(len), backing))
+        });
+        match allocated {
+            Ok(_) => self.count_taken(Resource::Allocation),
+            Err(_) => self.refund(device, len),
+        }
+        allocated
+    }
+
+    /// Frees a whole allocation of one of `kinds`, once no engine is using it.
+    pub(crate) fn free(&self, device: u32, span: Span, kinds: &[WindowKind]) -> Result<()> {
+        let refuse = |why: &dyn std::fmt::Display| {
+            ErrorKind::InvalidArgument
+                .because(format_args!("device {device} cannot free {span}: {why}"))
+        };
+        let located = self.map.locate(device, span.addr.0, span.len);
+        let (window, kind, backing) = located.map_err(|why| refuse(&why))?;
+        let whole = (window.addr.load(Relaxed), window.len.load(Relaxed));
+        if whole != (span.addr.0, span.len) || !kinds.contains(&kind) {
+            return Err(refuse(&"it is not one whole allocation"));
+        }
+        if window.exports.load(Acquire) != 0 {
+            return Err(ErrorKind::InUse.because(format_args!(
+                "device {device} cannot free {span}: part of it is still registered"
+            )));
+        }
+        self.close_window(device, window, kind)?;
+        self.give_backing(backing, span.len);
+        self.refund(device, span.len);
+        self.count_returned(Resource::Allocation);
+        Ok(())
+    }
+
+    fn charge(&self, device: u32, len: u64) -> Result<()> {
+        let exhausted = |whose: &str, used: u64, limit: u64| {
+            ErrorKind::Exhausted.because(format_args!(
+                "device {device}: out of memory: need {len} bytes, {} of {whose} {limit} are free",
+                limit.saturating_sub(used)
+            ))
+        };
+        let own = &self.map.device(device).allocated_bytes;
+        let all = &self.map.header().held[Resource::Bytes as usize];
+        let own_limit = self.map.chip.limits().memory_bytes;
+        try_add(own, len, own_limit).map_err(|used| exhausted("its", used, own_limit))?;
+        try_add(all, len, self.memory_limit)
+            .map(drop)
+            .map_err(|used| {
+                own.fetch_sub(len, Relaxed);
+                exhausted("the host's", used, self.memory_limit)
+            })
+    }
+
+    fn refund(&self, device: u32, len: u64) {
+        self.map
+            .device(device)
+            .allocated_bytes
+            .fetch_sub(len, Relaxed);
+        self.map.header().held[Resource::Bytes as usize].fetch_sub(len, Relaxed);
+    }
+
+    fn take_backing(&self, len: u64, kind: WindowKind) -> Result<u64> {
+        let unit = unit_of(len);
+        let size = len.next_multiple_of(unit);
+        let mut heap = lock(&self.heap);
+        let offset = heap.take(size, unit).or_else(|| {
+            let (all, refill) = (self.map.heap(), size.next_multiple_of(REFILL));
+            let used = try_add(&self.map.header().heap_used, refill, all.end - all.start).ok()?;
+            heap.give(all.start + used, refill);
+            heap.take(size, unit)
+        });
+        drop(heap);
+        let offset = offset.ok_or_else(|| {
+            ErrorKind::Exhausted.because(format_args!(
+                "out of memory: the machine's address space has no gap of {len} bytes"
+            ))
+        })?;
+        // Huge pages are committed at once, and most of a ring is never touched.
+        let is_huge = unit == HUGE_PAGE && kind != WindowKind::Ring;
+        if let Some(bytes) = self.map.bytes(offset, size).filter(|_| is_huge) {
+            bytes.use_huge_pages();
+        }
+        Ok(offset)
+    }
+
+    fn give_backing(&self, offset: u64, len: u64) {
+        let unit = unit_of(len);
+        let size = len.next_multiple_of(unit);
+        if let Some(bytes) = self.map.bytes(offset, size).filter(|_| unit == HUGE_PAGE) {
+            bytes.zero();
+        }
+        lock(&self.heap).give(offset, size);
+    }
+
+    /// Gives `len` bytes of `backing` an address. Addresses go round, so a freed one stays invalid
+    /// for a million allocations.
+    pub(super) fn open_window(
+        &self,
+        device: u32,
+        kind: WindowKind,
+        len: u64,
+        backing: u64,
+        region: u32,
+    ) -> Result<u64> {
+        let count = granules_of(len);
+        let mut searched = 0;
+        while searched < 2 * MAX_WINDOWS {
+            searched += count;
+            let first = self
+                .map
+                .header()
+                .next_window
+                .fetch_add(count as u64, Relaxed);
+            let first = first as usize % MAX_WINDOWS;
+            if first < REGISTER_GRANULES || first + count > MAX_WINDOWS {
+                continue;
+            }
+            let windows = (first..first + count).map(|index| self.map.window(index));
+            let reserve = |window: &&Window| {
+                let reserved = WindowKind::Reserved.tag(device);
+                (window.tag.compare_exchange(0, reserved, Acquire, Relaxed)).is_ok()
+            };
+            let reserved = windows.clone().take_while(reserve).count();
+            if reserved < count {
+                windows
+                    .take(reserved)
+                    .for_each(|window| window.tag.store(0, Release));
+                continue;
+            }
+            let addr = FIRST_ADDR + first as u64 * GRANULE;
+            for window in windows {
+                window.addr.store(addr, Relaxed);
+                window.len.store(len, Relaxed);
+                window.backing.store(backing, Relaxed);
+                window.region.store(region, Relaxed);
+                window.tag.store(kind.tag(device), Release);
+            }
+            return Ok(addr);
+        }
+        Err(ErrorKind::Exhausted.because(format_args!(
+            "out of addresses: a machine holds at most {MAX_WINDOWS} allocations and mappings"
+        )))
+    }
+
+    /// Invalidates the addresses that start with `first`, and waits out the engines that use them.
+    pub(super) fn close_window(&self, device: u32, first: &Window, kind: WindowKind) -> Result<()> {
+        let (addr, len) = (first.addr.load(Relaxed), first.len.load(Relaxed));
+        let reserved = WindowKind::Reserved.tag(device);
+        let won = first
+            .tag
+            .compare_exchange(kind.tag(device), reserved, SeqCst, Relaxed);
+        let (Ok(_), Some(start)) = (won, granule_of(addr)) else {
+            return Err(
+                ErrorKind::InvalidArgument.because(format_args!("{addr:#x} is released twice"))
+            );
+        };
+        let windows = (start..start + granules_of(len)).map(|index| self.map.window(index));
+        windows
+            .clone()
+            .for_each(|window| window.tag.store(reserved, SeqCst));
+        self.map.quiesce(self.map.device(device).all_engines())?;
+        windows.for_each(|window| window.tag.store(0, Release));
+        Ok(())
+    }
+
+    /// The first window of the allocation that `window` is part of.
+    pub(super) fn first_window(&self, window: &Window) -> &Window {
+        self.map
+            .window(granule_of(window.addr.load(Relaxed)).unwrap_or(0))
+    }
+}

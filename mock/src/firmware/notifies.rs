@@ -1,0 +1,84 @@
+//! Handing out notifies.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+
+use jumar_hal::{ErrorKind, Result};
+use jumar_tables::Chip;
+use jumar_tables::registers::{self, CountRegister};
+
+use super::Firmware;
+use crate::map::{COUNTING_TABLE_ADDR, NOTIFY_TABLE_ADDR, NotifyRef, Resource};
+
+/// The address, on its own device, of the register that records `notify`.
+pub(crate) fn notify_addr(chip: Chip, notify: NotifyRef) -> Option<u64> {
+    Some(match notify.counting {
+        false => NOTIFY_TABLE_ADDR + registers::notify_offset(chip, notify.id)?,
+        true => {
+            COUNTING_TABLE_ADDR
+                + registers::counting_offset(chip, notify.id, CountRegister::BitWrite)?
+        }
+    })
+}
+
+impl Firmware {
+    /// A clear notify whose id is a multiple of `stride`, and its generation. Ids go round, so that
+    /// a late record for a destroyed notify does not meet its successor.
+    pub(crate) fn create_notify(
+        &self,
+        device: u32,
+        counting: bool,
+        stride: u32,
+    ) -> Result<(NotifyRef, u32)> {
+        let limits = self.map.chip.limits();
+        let (count, name) = match counting {
+            false => (limits.notifies, "notifies"),
+            true => (limits.counting_notifies, "counting notifies"),
+        };
+        if count == 0 {
+            let chip = self.map.chip;
+            return Err(ErrorKind::Unsupported.because(format_args!("the {chip} has no {name}")));
+        }
+        let next = &self.map.device(device).next_notify[usize::from(counting)];
+        let first = next.load(Relaxed);
+        let ids = (first..count).chain(0..first.min(count));
+        for id in ids.filter(|id| id.is_multiple_of(stride)) {
+            let notify = NotifyRef {
+                device,
+                counting,
+                id,
+            };
+            let Some(cell) = self.map.notify(notify) else {
+                continue;
+            };
+            let take = |generation: u32| generation.is_multiple_of(2).then_some(generation | 1);
+            if let Ok(before) = cell.generation.fetch_update(AcqRel, Acquire, take) {
+                next.store(id + 1, Relaxed);
+                self.map.change_notify(device, cell, |_| 0);
+                self.count_taken(Resource::Notify);
+                return Ok((notify, before | 1));
+            }
+        }
+        Err(ErrorKind::Exhausted.because(format_args!(
+            "device {device}: out of {name}: all {count} are in use"
+        )))
+    }
+
+    pub(crate) fn destroy_notify(&self, notify: NotifyRef) -> Result<()> {
+        let NotifyRef { device, id, .. } = notify;
+        let not_held = || {
+            ErrorKind::InvalidArgument.because(format_args!(
+                "notify {id} of device {device} is not allocated"
+            ))
+        };
+        let cell = self.map.notify(notify).ok_or_else(not_held)?;
+        if cell.exports.load(Acquire) != 0 {
+            return Err(ErrorKind::InUse.because(format_args!(
+                "notify {id} of device {device} is still exported"
+            )));
+        }
+        let give = |generation: u32| (generation % 2 == 1).then_some(generation.wrapping_add(1));
+        (cell.generation.fetch_update(AcqRel, Acquire, give)).map_err(|_| not_held())?;
+        self.count_returned(Resource::Notify);
+        Ok(())
+    }
+}

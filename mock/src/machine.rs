@@ -1,0 +1,294 @@
+//! A machine: its devices, and what it can tell about them.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use jumar_hal::{Chip, ErrorKind, Npu, Result};
+
+use crate::driver::Driver;
+use crate::firmware::Firmware;
+use crate::map::{Map, Resource, Route};
+use crate::sched::Scheduler;
+use crate::{RawDevice, host};
+
+const MAX_DEVICES: usize = 1 << 16;
+
+/// Where a device sits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Seat {
+    /// Its server.
+    pub server: u32,
+    /// Its server's super pod.
+    pub super_pod: u32,
+    /// Its id within the server.
+    pub physical_id: u32,
+}
+
+/// What a [`Machine`] is made of.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct MachineConfig {
+    /// The chip of every device.
+    pub chip: Chip,
+    /// One seat a device, from 1 to 65536 of them.
+    pub seats: Vec<Seat>,
+    /// The most that all devices together may allocate. By default, what the host has free.
+    pub memory_bytes: Option<u64>,
+}
+
+/// What the devices of a machine hold now.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Allocated bytes, rings included.
+    pub bytes: u64,
+    /// Allocations, rings included.
+    pub allocations: u64,
+    /// Submission queues.
+    pub streams: u64,
+    /// Notifies of both kinds.
+    pub notifies: u64,
+    /// Registered memory and exported notifies.
+    pub regions: u64,
+    /// Imports of peers' regions.
+    pub imports: u64,
+    /// UB send queues.
+    pub jetties: u64,
+    /// RoCE queue pairs.
+    pub queue_pairs: u64,
+    /// UB transport paths.
+    pub tps: u64,
+}
+
+/// The bytes that one device's engines have read or written, by the way that they went.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Traffic {
+    /// Within the device, or to and from its pinned memory.
+    pub local: u64,
+    /// Through a mapping of a peer's memory.
+    pub mapped: u64,
+    /// Over UB.
+    pub ub: u64,
+    /// Over RoCE.
+    pub roce: u64,
+}
+
+/// Mock devices that can reach each other. Clones are the same machine, and it lives as long as
+/// any of its devices is in use.
+#[derive(Clone)]
+pub struct Machine {
+    platform: Arc<Platform>,
+    npus: Arc<[OnceLock<Npu>]>,
+}
+
+/// What every driver of one process shares.
+pub(crate) struct Platform {
+    pub(crate) map: Arc<Map>,
+    pub(crate) firmware: Firmware,
+    pub(crate) scheduler: Arc<Scheduler>,
+    pub(crate) cores: u32,
+}
+
+impl Seat {
+    /// A seat in a server of a super pod.
+    pub fn new(super_pod: u32, server: u32, physical_id: u32) -> Self {
+        Self {
+            server,
+            super_pod,
+            physical_id,
+        }
+    }
+
+    /// What no two devices share.
+    pub(crate) fn slot(self) -> (u32, u32) {
+        (self.server, self.physical_id)
+    }
+}
+
+impl MachineConfig {
+    /// Devices on these seats.
+    pub fn new(chip: Chip, seats: Vec<Seat>) -> Self {
+        Self {
+            chip,
+            seats,
+            memory_bytes: None,
+        }
+    }
+}
+
+impl Machine {
+    /// `devices` devices that fill one server after another, all in one super pod.
+    pub fn new(chip: Chip, devices: usize) -> Result<Self> {
+        check_device_count(devices)?;
+        let per_server = chip.limits().devices_per_server;
+        let seat = |device| Seat::new(0, device / per_server, device % per_server);
+        Self::with_config(MachineConfig::new(
+            chip,
+            (0..devices as u32).map(seat).collect(),
+        ))
+    }
+
+    /// The machine that `config` describes.
+    pub fn with_config(config: MachineConfig) -> Result<Self> {
+        let MachineConfig { chip, seats, .. } = config;
+        check_device_count(seats.len())?;
+        let mut slots = HashSet::new();
+        // The 950 has no physical addresses, and its rank tables can repeat an id within a rack.
+        if let Some(seat) = seats.iter().find(|seat| !slots.insert(seat.slot()))
+            && chip != Chip::Ascend950
+        {
+            return Err(ErrorKind::InvalidArgument.because(format_args!(
+                "server {} has two devices with physical id {}",
+                seat.server, seat.physical_id
+            )));
+        }
+        let memory_bytes = config.memory_bytes.unwrap_or_else(host::available_memory);
+        let npus = seats.iter().map(|_| OnceLock::new()).collect();
+        let map = Arc::new(reserve(chip, seats, memory_bytes)?);
+        let identity = getrandom::u64().map_err(|error| {
+            ErrorKind::Runtime.because(format_args!("the system has no random numbers: {error}"))
+        })?;
+        map.header().identity.store(identity, Relaxed);
+        let cores = host::cores();
+        let platform = Arc::new(Platform {
+            firmware: Firmware::new(Arc::clone(&map), memory_bytes),
+            scheduler: Scheduler::start(Arc::clone(&map), cores)?,
+            map,
+            cores,
+        });
+        Ok(Self { platform, npus })
+    }
+
+    /// The chip of every device.
+    pub fn chip(&self) -> Chip {
+        self.platform.map.chip
+    }
+
+    /// The number of devices.
+    pub fn devices(&self) -> usize {
+        self.npus.len()
+    }
+
+    /// A device, through the mock's own driver. Every call gives the same one.
+    pub fn npu(&self, device: usize) -> Result<Npu> {
+        let id = self.check_device(device)?;
+        let open = || Npu::new(Arc::new(Driver::new(Arc::clone(&self.platform), id)));
+        Ok(self.npus[device].get_or_init(open).clone())
+    }
+
+    /// A device's rings and registers, for a driver of your own.
+    pub fn raw(&self, device: usize) -> Result<RawDevice> {
+        Ok(RawDevice::new(
+            Arc::clone(&self.platform),
+            self.check_device(device)?,
+        ))
+    }
+
+    /// Runs the machine until no engine can move. Returns `false` if `timeout` passed first.
+    pub fn settle(&self, timeout: Duration) -> bool {
+        let started = Instant::now();
+        loop {
+            self.platform.scheduler.run_ready();
+            if self.platform.map.is_still() {
+                return true;
+            }
+            if started.elapsed() >= timeout {
+                return false;
+            }
+            std::thread::yield_now();
+        }
+    }
+
+    /// What the devices hold now. It is all zeros when nothing has leaked.
+    pub fn usage(&self) -> Usage {
+        let held =
+            |resource: Resource| self.platform.map.header().held[resource as usize].load(Relaxed);
+        Usage {
+            bytes: held(Resource::Bytes),
+            allocations: held(Resource::Allocation),
+            streams: held(Resource::Stream),
+            notifies: held(Resource::Notify),
+            regions: held(Resource::Region),
+            imports: held(Resource::Import),
+            jetties: held(Resource::Jetty),
+            queue_pairs: held(Resource::QueuePair),
+            tps: held(Resource::Tp),
+        }
+    }
+
+    /// What a device's engines have moved so far.
+    pub fn traffic(&self, device: usize) -> Result<Traffic> {
+        let map = &self.platform.map;
+        let block = map.device(self.check_device(device)?);
+        let moved = |route: Route| {
+            let of_engine = |id| map.engine(id).moved[route as usize].load(Relaxed);
+            block.moved[route as usize].load(Relaxed)
+                + block.all_engines().map(of_engine).sum::<u64>()
+        };
+        Ok(Traffic {
+            local: moved(Route::Local),
+            mapped: moved(Route::Mapped),
+            ub: moved(Route::Ub),
+            roce: moved(Route::Roce),
+        })
+    }
+
+    fn check_device(&self, device: usize) -> Result<u32> {
+        self.platform.check_device(device)
+    }
+}
+
+impl Platform {
+    pub(crate) fn check_device(&self, device: usize) -> Result<u32> {
+        let devices = self.map.seats.len();
+        if device < devices {
+            return Ok(device as u32);
+        }
+        Err(ErrorKind::InvalidArgument.because(format_args!(
+            "there is no device {device}: the machine has {devices}"
+        )))
+    }
+}
+
+fn check_device_count(devices: usize) -> Result<()> {
+    if (1..=MAX_DEVICES).contains(&devices) {
+        return Ok(());
+    }
+    Err(ErrorKind::InvalidArgument.because(format_args!(
+        "a machine has from 1 to {MAX_DEVICES} devices, not {devices}"
+    )))
+}
+
+/// Reserves twice the memory, for the gaps between allocations, or as much as the system allows.
+fn reserve(chip: Chip, seats: Vec<Seat>, memory_bytes: u64) -> Result<Map> {
+    const LEAST: u64 = 256 << 20;
+    const MOST: u64 = 1 << 42;
+    let mut heap_bytes = memory_bytes.saturating_mul(2).clamp(LEAST, MOST);
+    loop {
+        match Map::new(chip, seats.clone(), heap_bytes) {
+            Ok(map) => return Ok(map),
+            Err(_) if heap_bytes > LEAST => heap_bytes /= 2,
+            Err(error) => {
+                return Err(ErrorKind::Runtime
+                    .because(format_args!("cannot map the machine's memory: {error}")));
+            }
+        }
+    }
+}
+
+impl Drop for Platform {
+    fn drop(&mut self) {
+        self.scheduler.stop();
+    }
+}
+
+impl fmt::Debug for Machine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Machine({} x {})", self.devices(), self.chip())
+    }
+}

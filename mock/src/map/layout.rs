@@ -1,0 +1,268 @@
+//! The tables of a machine. All zeros is the state after reset.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+
+use super::mapping::shared;
+
+/// Queues, jetties and queue pairs of a whole machine.
+pub(crate) const MAX_ENGINES: usize = 1 << 18;
+/// Granules of address space, of which every allocation and mapped import takes at least one.
+pub(crate) const MAX_WINDOWS: usize = 1 << 20;
+/// Registered regions of a whole machine. A UB token id has as many bits.
+pub(crate) const MAX_REGIONS: usize = 1 << 20;
+/// Ids of one kind of engine on one device.
+pub(crate) const MAX_ENGINE_IDS: usize = 8192;
+
+/// An index into the machine's engines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct EngineId(pub(crate) u32);
+
+/// What consumes a ring of descriptors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum EngineKind {
+    /// A STARS submission queue.
+    Queue = 1,
+    /// A UB send queue.
+    Jetty = 2,
+    /// A RoCE send queue.
+    QueuePair = 3,
+}
+
+/// What the machine counts while it is held.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Resource {
+    Bytes,
+    Allocation,
+    Stream,
+    Notify,
+    Region,
+    Import,
+    Jetty,
+    QueuePair,
+    Tp,
+}
+
+/// The ways by which bytes reach their destination.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Route {
+    Local,
+    Mapped,
+    Ub,
+    Roce,
+}
+
+shared! {
+    /// Something to sleep on.
+    struct Signal {
+        /// Changes whenever sleepers should look again.
+        futex: AtomicU32,
+        /// Set by a thread about to sleep, so that raising the signal usually costs one load.
+        wanted: AtomicU32,
+    }
+
+    /// What the schedulers of all processes share.
+    #[repr(align(128))]
+    struct Scheduling {
+        /// How many engine slots have ever been used.
+        engines_used: AtomicU32,
+        /// Threads that sleep in a wait.
+        sleepers: AtomicU32,
+        /// Until when, on the monotonic clock, a yield is known to be slow.
+        no_yield_until_ns: AtomicU64,
+        /// Wakes a worker that has stopped looking at the ready set.
+        doorbell: Signal,
+    }
+
+    #[repr(align(128))]
+    struct Header {
+        /// One bit an engine that may be able to move.
+        ready: [AtomicU64; MAX_ENGINES / 64],
+        scheduling: Scheduling,
+        /// Random, so that exports of another machine are refused.
+        identity: AtomicU64,
+        heap_used: AtomicU64,
+        next_window: AtomicU64,
+        next_region: AtomicU32,
+        /// By [`Resource`].
+        held: [AtomicU64; 9],
+        /// One bit an engine slot in use.
+        engines_taken: [AtomicU64; MAX_ENGINES / 64],
+    }
+
+    /// A ring's registers and context, and the state of the engine that consumes it.
+    #[repr(align(128))]
+    struct Engine {
+        /// The process that runs the engine now, or 0, below a count of past claims.
+        claim: AtomicU64,
+        /// An [`EngineKind`], or 0 while the slot is free. Written last.
+        kind: AtomicU32,
+        device: AtomicU32,
+        /// Where the ring lies in the machine's memory.
+        ring: AtomicU64,
+        depth: AtomicU32,
+        /// The doorbell: software's producer index.
+        tail: AtomicU32,
+        /// The consumer index.
+        head: AtomicU32,
+        enabled: AtomicU32,
+        /// Set after an error, until software resets the engine.
+        parked: AtomicU32,
+        /// The id on its device.
+        id: AtomicU32,
+        /// While blocked: a serial number of the wait, above its limit in seconds.
+        blocked: AtomicU64,
+        /// The value of `blocked` for a wait whose limit has passed.
+        expired: AtomicU64,
+        /// The serial number of the last wait that blocked.
+        waits: AtomicU32,
+        /// Bytes moved, by [`Route`].
+        moved: [AtomicU64; 4],
+        completions: AtomicU64,
+        completion_depth: AtomicU32,
+        completion_head: AtomicU32,
+        completion_tail: AtomicU32,
+        /// Completions ever written.
+        completed: AtomicU64,
+        /// The device addresses of the ring and of the completion ring.
+        addresses: [AtomicU64; 2],
+        /// The last value of `blocked` that the watchdog saw, and when it first did.
+        watched: [AtomicU64; 2],
+        /// Why the engine last refused a descriptor.
+        refusal: Text,
+    }
+
+    struct Text {
+        len: AtomicU32,
+        bytes: [AtomicU8; 220],
+    }
+
+    /// One granule of the address space: an allocation, or a mapping of a peer's region.
+    #[repr(align(64))]
+    struct Window {
+        /// A [`WindowKind`](super::WindowKind) below the device, or 0 while free. Written last.
+        tag: AtomicU64,
+        addr: AtomicU64,
+        len: AtomicU64,
+        /// An offset into the machine's memory, or a register address of the region's owner.
+        backing: AtomicU64,
+        /// For an import, the key of its region. For an allocation, that of its local region.
+        region: AtomicU32,
+        /// Regions that peers hold within an allocation.
+        exports: AtomicU32,
+    }
+
+    /// Memory or a register that one device may reach by one route.
+    #[repr(align(64))]
+    struct Region {
+        /// Its key while it is live, else 0. Written last.
+        key: AtomicU32,
+        /// Whether the slot is in use, which lasts longer than the key.
+        taken: AtomicU32,
+        owner: AtomicU32,
+        peer: AtomicU32,
+        route: AtomicU32,
+        /// A mask of [`Rights`](super::Rights).
+        rights: AtomicU32,
+        token: AtomicU32,
+        /// In the owner's address space.
+        addr: AtomicU64,
+        len: AtomicU64,
+        /// As in [`Window`].
+        backing: AtomicU64,
+    }
+
+    struct NotifyCell {
+        /// The flag or count, below the engine that waits for it to change.
+        word: AtomicU64,
+        /// Odd while allocated.
+        generation: AtomicU32,
+        exports: AtomicU16,
+        /// The physical ids of the devices that may write it by physical address.
+        physical_grants: AtomicU16,
+    }
+
+    struct EngineIds {
+        used: AtomicU32,
+        /// One more than the [`EngineId`] behind each id, or 0.
+        engines: [AtomicU32; MAX_ENGINE_IDS],
+    }
+
+    #[repr(align(4096))]
+    struct DeviceBlock {
+        /// Raised when a stream moves or fails.
+        progress: Signal,
+        /// Raised when a queue writes a completion.
+        completion: Signal,
+        allocated_bytes: AtomicU64,
+        /// The next plain and the next counting notify to try.
+        next_notify: [AtomicU32; 2],
+        /// Bytes moved by engines that are gone, by [`Route`].
+        moved: [AtomicU64; 4],
+        /// By [`EngineKind`], less one.
+        ids: [EngineIds; 3],
+        notifies: [NotifyCell; 1 << 16],
+        counting_notifies: [NotifyCell; 1 << 11],
+    }
+}
+
+impl EngineKind {
+    pub(crate) const ALL: [Self; 3] = [Self::Queue, Self::Jetty, Self::QueuePair];
+}
+
+impl Engine {
+    #[inline]
+    pub(crate) fn kind(&self) -> Option<EngineKind> {
+        // Sequentially consistent, like the claim before it: see `Map::quiesce`.
+        let kind = self.kind.load(std::sync::atomic::Ordering::SeqCst) as usize;
+        EngineKind::ALL.get(kind.wrapping_sub(1)).copied()
+    }
+
+    /// Only whoever holds the claim counts, so this needs no locked instruction.
+    #[inline]
+    pub(crate) fn count_moved(&self, route: Route, bytes: u64) {
+        let moved = &self.moved[route as usize];
+        moved.store(moved.load(Relaxed) + bytes, Relaxed);
+    }
+}
+
+impl DeviceBlock {
+    #[inline]
+    pub(crate) fn ids(&self, kind: EngineKind) -> &EngineIds {
+        &self.ids[kind as usize - 1]
+    }
+
+    #[inline]
+    pub(crate) fn engine(&self, kind: EngineKind, id: u32) -> Option<EngineId> {
+        let entry = self.ids(kind).engines.get(id as usize)?;
+        entry.load(Acquire).checked_sub(1).map(EngineId)
+    }
+
+    pub(crate) fn engines(&self, kind: EngineKind) -> impl Iterator<Item = EngineId> {
+        let used = self.ids(kind).used.load(Acquire);
+        (0..used).filter_map(move |id| self.engine(kind, id))
+    }
+
+    pub(crate) fn all_engines(&self) -> impl Iterator<Item = EngineId> {
+        EngineKind::ALL
+            .into_iter()
+            .flat_map(|kind| self.engines(kind))
+    }
+}
+
+impl Text {
+    /// Keeps as much of `text` as fits.
+    pub(crate) fn set(&self, text: &str) {
+        let len = text.floor_char_boundary(self.bytes.len());
+        for (cell, &byte) in self.bytes.iter().zip(&text.as_bytes()[..len]) {
+            cell.store(byte, Relaxed);
+        }
+        self.len.store(len as u32, Release);
+    }
+
+    pub(crate) fn get(&self) -> String {
+        let cells = self.bytes.iter().take(self.len.load(Acquire) as usize);
+        let bytes: Vec<u8> = cells.map(|cell| cell.load(Relaxed)).collect();
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+}

@@ -1,0 +1,179 @@
+//! Which engines may be able to move, who runs them, and how threads sleep meanwhile.
+//!
+//! A ready bit means "look at this engine". Whoever claims an engine clears its bit before looking,
+//! so a change that comes later sets it again and is never missed.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::fence;
+use std::time::{Duration, Instant};
+
+use jumar_hal::{ErrorKind, Result};
+use rustix::thread::futex;
+
+use super::{Engine, EngineId, Map, Signal};
+
+/// No run of an engine comes near this.
+const QUIESCE_TIMEOUT: Duration = Duration::from_secs(60);
+
+const PROCESS_MASK: u64 = u32::MAX as u64;
+
+impl Engine {
+    #[inline]
+    fn try_claim(&self, process: u32) -> bool {
+        let idle = self.claim.load(Relaxed) & !PROCESS_MASK;
+        let claimed = idle | u64::from(process);
+        (self.claim.compare_exchange(idle, claimed, SeqCst, Relaxed)).is_ok()
+    }
+
+    #[inline]
+    pub(crate) fn is_claimed(&self) -> bool {
+        self.claim.load(SeqCst) & PROCESS_MASK != 0
+    }
+
+    /// Counts the claim as past. Whoever releases an engine looks at the ready set afterwards.
+    #[inline]
+    pub(crate) fn release(&self) {
+        let past = (self.claim.load(Relaxed) | PROCESS_MASK).wrapping_add(1);
+        self.claim.store(past, SeqCst);
+    }
+}
+
+impl Map {
+    /// Notes that `engine` may be able to move. What made it so was stored before.
+    #[inline]
+    pub(crate) fn mark_ready(&self, engine: EngineId) {
+        let words = &self.header().ready;
+        words[engine.0 as usize / 64 % words.len()].fetch_or(1 << (engine.0 % 64), SeqCst);
+    }
+
+    /// Like `mark_ready`, for a change made by software, which may not go on to run the engine.
+    #[inline]
+    pub(crate) fn poke(&self, engine: EngineId) {
+        self.mark_ready(engine);
+        self.header().scheduling.doorbell.raise(1);
+    }
+
+    /// The first ready engine that `accept` takes, searching round from `from`.
+    #[inline]
+    fn find_ready(&self, from: EngineId, accept: impl Fn(&Engine) -> bool) -> Option<EngineId> {
+        let header = self.header();
+        let count = header.scheduling.engines_used.load(Acquire).div_ceil(64) as usize;
+        let words = header
+            .ready
+            .get(..count)
+            .filter(|words| !words.is_empty())?;
+        let mut index = from.0 as usize / 64;
+        let mut mask = u64::MAX << (from.0 % 64);
+        // The first word comes twice: its high bits first, and all of it last.
+        for _ in 0..=count {
+            if index >= count {
+                index = 0;
+            }
+            let mut bits = words[index].load(SeqCst) & mask;
+            while bits != 0 {
+                let id = EngineId(index as u32 * 64 + bits.trailing_zeros());
+                if accept(self.engine(id)) {
+                    return Some(id);
+                }
+                bits &= bits - 1;
+            }
+            (index, mask) = (index + 1, u64::MAX);
+        }
+        None
+    }
+
+    /// Claims a ready engine for `process`.
+    #[inline]
+    pub(crate) fn claim_ready(&self, from: EngineId, process: u32) -> Option<EngineId> {
+        let id = self.find_ready(from, |engine| {
+            !engine.is_claimed() && engine.try_claim(process)
+        })?;
+        self.header().ready[id.0 as usize / 64].fetch_and(!(1 << (id.0 % 64)), SeqCst);
+        Some(id)
+    }
+
+    /// Whether some engine is ready and nobody runs it.
+    #[inline]
+    pub(crate) fn has_unclaimed_work(&self) -> bool {
+        self.find_ready(EngineId(0), |engine| !engine.is_claimed())
+            .is_some()
+    }
+
+    /// Whether no engine is ready or running.
+    pub(crate) fn is_still(&self) -> bool {
+        let used = self.header().scheduling.engines_used.load(Acquire);
+        let claims = || (0..used).map(|id| self.engine(EngineId(id)).claim.load(SeqCst));
+        let before: Vec<u64> = claims().collect();
+        before.iter().all(|claim| claim & PROCESS_MASK == 0)
+            && self.find_ready(EngineId(0), |_| true).is_none()
+            && claims().eq(before)
+    }
+
+    /// Waits until every run of `engines` that is under way has ended.
+    ///
+    /// An engine translates addresses only while it is claimed. So once a table entry is cleared
+    /// and this has returned, none of them uses that entry.
+    pub(crate) fn quiesce(&self, engines: impl IntoIterator<Item = EngineId>) -> Result<()> {
+        fence(SeqCst);
+        for engine in engines.into_iter().map(|id| self.engine(id)) {
+            let claim = engine.claim.load(SeqCst);
+            if claim & PROCESS_MASK == 0 {
+                continue;
+            }
+            let started = Instant::now();
+            while engine.claim.load(SeqCst) == claim {
+                let waited = started.elapsed();
+                if waited > QUIESCE_TIMEOUT {
+                    return Err(ErrorKind::Timeout.because(format_args!(
+                        "process {} has run an engine of device {} for {QUIESCE_TIMEOUT:?}",
+                        claim & PROCESS_MASK,
+                        engine.device.load(Relaxed)
+                    )));
+                }
+                std::thread::sleep((waited / 4).min(Duration::from_millis(1)));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Signal {
+    /// Sleeps until the signal is raised or `timeout` passes, unless `needless` holds.
+    ///
+    /// `needless` is asked after the wish to be woken is visible, so no change falls between.
+    pub(crate) fn sleep(&self, timeout: Duration, needless: impl FnOnce() -> bool) {
+        let seen = self.futex.load(SeqCst);
+        self.wanted.store(1, SeqCst);
+        fence(SeqCst);
+        if !needless() {
+            self.sleep_after(seen, timeout);
+        }
+    }
+
+    /// Sleeps unless the signal was forced since `futex` read `seen`. `raise` may not wake it.
+    pub(crate) fn sleep_after(&self, seen: u32, timeout: Duration) {
+        let timeout = timeout.min(Duration::from_secs(3600)).try_into().ok();
+        // Every outcome means the same: look again.
+        let _ = futex::wait(&self.futex, futex::Flags::empty(), seen, timeout.as_ref());
+    }
+
+    /// Wakes up to `count` sleepers, if there are any. A sequentially consistent store or a fence
+    /// must lie between the change that they wait for and this.
+    #[inline]
+    pub(crate) fn raise(&self, count: u32) {
+        if self.wanted.load(SeqCst) != 0 && self.wanted.swap(0, SeqCst) != 0 {
+            self.force(count);
+        }
+    }
+
+    #[cold]
+    pub(crate) fn force(&self, count: u32) {
+        self.futex.fetch_add(1, SeqCst);
+        // It fails only for a bad address.
+        let _ = futex::wake(
+            &self.futex,
+            futex::Flags::empty(),
+            count.min(i32::MAX as u32),
+        );
+    }
+}

@@ -1,0 +1,108 @@
+//! Rings of descriptors and of completions.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use jumar_tables::Slot;
+
+use super::{Engine, Map};
+
+/// Slots of 64 bytes. Accesses are relaxed: the doorbell and the head order them.
+#[derive(Clone, Copy)]
+pub(crate) struct Ring<'a>(&'a [[AtomicU64; 8]]);
+
+impl Ring<'_> {
+    #[inline]
+    pub(crate) fn depth(self) -> u32 {
+        self.0.len() as u32
+    }
+
+    #[inline]
+    pub(crate) fn next(self, index: u32) -> u32 {
+        if index + 1 == self.depth() {
+            0
+        } else {
+            index + 1
+        }
+    }
+
+    /// A copy of a slot, so that what is parsed cannot change. Beyond the ring it is zeros.
+    #[inline]
+    pub(crate) fn read(self, index: u32) -> Slot {
+        let words = self.0.get(index as usize);
+        words.map_or([0; 8], |words| {
+            words.each_ref().map(|word| word.load(Relaxed))
+        })
+    }
+
+    #[inline]
+    pub(crate) fn write(self, index: u32, slot: Slot) {
+        for (cell, word) in self.0[index as usize].iter().zip(slot) {
+            cell.store(word, Relaxed);
+        }
+    }
+}
+
+/// Entries of `N` words or fewer, which the first word publishes.
+#[derive(Clone, Copy)]
+pub(crate) struct Completions<'a> {
+    words: &'a [AtomicU64],
+    entry_words: usize,
+    depth: u64,
+}
+
+impl Completions<'_> {
+    /// The slot of the `nth` entry ever written.
+    pub(crate) fn slot(self, nth: u64) -> u32 {
+        (nth % self.depth) as u32
+    }
+
+    /// The phase of the `nth` entry ever written: set on the first lap, clear on the second.
+    pub(crate) fn phase(self, nth: u64) -> bool {
+        (nth / self.depth).is_multiple_of(2)
+    }
+
+    fn entry(&self, nth: u64) -> impl DoubleEndedIterator<Item = &AtomicU64> + ExactSizeIterator {
+        let words = self
+            .words
+            .iter()
+            .skip(self.slot(nth) as usize * self.entry_words);
+        words.take(self.entry_words)
+    }
+
+    pub(crate) fn write(self, nth: u64, entry: &[u64]) {
+        for (cell, &word) in self.entry(nth).zip(entry).rev() {
+            cell.store(word, Release);
+        }
+    }
+
+    pub(crate) fn read<const N: usize>(self, nth: u64) -> [u64; N] {
+        let mut entry = [0; N];
+        for (word, cell) in entry.iter_mut().zip(self.entry(nth)) {
+            *word = cell.load(Acquire);
+        }
+        entry
+    }
+}
+
+impl Map {
+    #[inline]
+    pub(crate) fn ring(&self, engine: &Engine) -> Ring<'_> {
+        let len = u64::from(engine.depth.load(Relaxed)) * size_of::<Slot>() as u64;
+        let bytes = self.bytes(engine.ring.load(Relaxed), len);
+        Ring(bytes.map_or(&[], |bytes| bytes.atomics()))
+    }
+
+    pub(crate) fn completions(&self, engine: &Engine, entry_bytes: u32) -> Completions<'_> {
+        let depth = u64::from(engine.completion_depth.load(Relaxed)).max(1);
+        let bytes = self.bytes(
+            engine.completions.load(Relaxed),
+            depth * u64::from(entry_bytes),
+        );
+        Completions {
+            words: bytes.map_or(&[], |bytes| bytes.atomics()),
+            entry_words: entry_bytes as usize / size_of::<u64>(),
+            depth,
+        }
+    }
+}

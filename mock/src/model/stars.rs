@@ -1,0 +1,367 @@
+//! The task scheduler: runs a submission queue's entries in order, and reports completions.
+
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::fence;
+
+use jumar_tables::stars::{
+    self, CountCondition, CountUpdate, Cqe, Header, Op, Outcome, Sqe, error_type,
+};
+use jumar_tables::{Chip, Slot};
+
+use super::burst::Mover;
+use super::sdma::{self, Effect};
+use super::{Refusal, refuse};
+use crate::host::monotonic_ns;
+use crate::map::{BadAccess, Engine, EngineId, Map, NotifyCell, NotifyRef, Rights, Target};
+
+/// The `error_type` and `error_code` of an error CQE.
+#[derive(Clone, Copy)]
+pub(super) struct Code(pub(super) u8, pub(super) u32);
+
+const MALFORMED: Code = Code(error_type::MALFORMED, 0);
+
+type Verdict<T> = Result<T, Box<Refusal<Code>>>;
+
+enum Step {
+    Done,
+    /// Done, and it asked for a completion.
+    Reported(Outcome),
+    /// The entry stays at the head. Whatever frees it marks the queue as ready.
+    Blocked,
+    /// The entry has not started. The queue gives up its thread first.
+    Later,
+}
+
+struct Queue<'a, 'm> {
+    map: &'a Map,
+    id: EngineId,
+    engine: &'a Engine,
+    device: u32,
+    /// Ahead of the head register while the mover holds a burst.
+    head: u32,
+    mover: &'m mut Mover<'a>,
+}
+
+#[inline]
+pub(super) fn run<'a>(map: &'a Map, id: EngineId, mover: &mut Mover<'a>) {
+    let engine = map.engine(id);
+    if engine.enabled.load(SeqCst) == 0 || engine.parked.load(Acquire) != 0 {
+        return;
+    }
+    let ring = map.ring(engine);
+    let tail = engine.tail.load(Acquire);
+    let mut queue = Queue {
+        map,
+        id,
+        engine,
+        device: engine.device.load(Relaxed),
+        head: engine.head.load(Acquire),
+        mover,
+    };
+    if tail.max(queue.head) >= ring.depth() {
+        let (head, depth) = (queue.head, ring.depth());
+        let why =
+            format_args!("the head {head} or the tail {tail} lies beyond the ring of {depth}");
+        return queue.fail(&ring.read(head), &refuse(MALFORMED, why));
+    }
+    while queue.head != tail {
+        let slot = ring.read(queue.head);
+        match queue.step(&slot) {
+            Ok(Step::Done) => queue.head = ring.next(queue.head),
+            Ok(Step::Reported(outcome)) => {
+                queue.head = ring.next(queue.head);
+                queue.catch_up();
+                queue.complete(&slot, outcome);
+            }
+            Ok(Step::Blocked) => break,
+            Ok(Step::Later) => {
+                map.mark_ready(id);
+                break;
+            }
+            Err(refusal) => return queue.fail(&slot, &refusal),
+        }
+    }
+    queue.catch_up();
+}
+
+impl<'a> Queue<'a, '_> {
+    /// Finishes the entries before `head`, and lets software see that.
+    #[inline]
+    fn catch_up(&mut self) {
+        self.mover.finish();
+        self.engine.head.store(self.head, Release);
+    }
+
+    #[inline]
+    fn step(&mut self, slot: &Slot) -> Verdict<Step> {
+        let sqe = Sqe::decode(self.map.chip, slot).map_err(|why| refuse(MALFORMED, why))?;
+        if sqe.wr_cqe && !self.has_completion_room() {
+            return Ok(Step::Blocked);
+        }
+        let step = match sqe.op {
+            Op::Sdma {
+                src,
+                dst,
+                len,
+                reduce,
+            } => {
+                let len = u64::from(len);
+                let (effect, route) =
+                    sdma::prepare(self.map, self.device, [src, dst], len, reduce)?;
+                let step = self.apply(effect);
+                if let Step::Done = step {
+                    self.engine.count_moved(route, len);
+                }
+                step
+            }
+            _ => {
+                self.catch_up();
+                self.control(&sqe)?
+            }
+        };
+        Ok(match (step, sqe.wr_cqe, sqe.op) {
+            (Step::Done, true, Op::Placeholder) => {
+                Step::Reported(Outcome::Timestamp(monotonic_ns()))
+            }
+            (Step::Done, true, op) => Step::Reported(Outcome::Done {
+                sqe_type: op.sqe_type(),
+            }),
+            (step, ..) => step,
+        })
+    }
+
+    #[inline]
+    fn apply(&mut self, effect: Effect<'a>) -> Step {
+        match effect {
+            Effect::Transfer(transfer) if self.mover.offer(transfer) => {}
+            Effect::Transfer(transfer) => {
+                self.catch_up();
+                if self.mover.did_long_work() {
+                    return Step::Later;
+                }
+                self.mover.offer(transfer);
+            }
+            Effect::Store(from, register) => {
+                self.catch_up();
+                self.map.store(register, sdma::first_word(from));
+            }
+        }
+        Step::Done
+    }
+
+    /// Runs an entry that moves no data.
+    #[inline]
+    fn control(&mut self, sqe: &Sqe) -> Verdict<Step> {
+        let (map, device) = (self.map, self.device);
+        match sqe.op {
+            Op::Placeholder => {}
+            Op::NotifyRecord { id } => map.change_notify(device, self.notify(false, id)?, |_| 1),
+            Op::NotifyReset { id } => map.change_notify(device, self.notify(false, id)?, |_| 0),
+            Op::CountRecord { id, mode, value } => {
+                map.change_notify(device, self.notify(true, id)?, |count| match mode {
+                    CountUpdate::Set => value,
+                    CountUpdate::Add => count.wrapping_add(value),
+                    CountUpdate::Or => count | value,
+                    CountUpdate::And => count & value,
+                });
+            }
+            Op::NotifyWait {
+                id,
+                clear,
+                timeout_s,
+            } => {
+                let pass = |flag| (flag != 0).then_some(u32::from(!clear));
+                return self.wait(sqe, false, id, timeout_s, pass);
+            }
+            Op::CountWait {
+                id,
+                until,
+                value,
+                clear,
+                timeout_s,
+            } => {
+                let pass = |count| after_count_wait(count, until, value, clear);
+                return self.wait(sqe, true, id, timeout_s, pass);
+            }
+            Op::WriteValue {
+                addr,
+                len,
+                physical,
+                value,
+                ..
+            } => self.write_value(addr, len, physical, value)?,
+            other => {
+                let why = format_args!("SQE type {} is not modelled", other.sqe_type());
+                return Err(refuse(MALFORMED, why));
+            }
+        }
+        Ok(Step::Done)
+    }
+
+    #[inline]
+    fn notify(&self, counting: bool, id: u32) -> Verdict<&'a NotifyCell> {
+        let notify = NotifyRef {
+            device: self.device,
+            counting,
+            id,
+        };
+        let beyond = || refuse(MALFORMED, format_args!("notify {id} lies beyond the table"));
+        self.map.notify(notify).ok_or_else(beyond)
+    }
+
+    #[inline]
+    fn wait(
+        &self,
+        sqe: &Sqe,
+        counting: bool,
+        id: u32,
+        timeout_s: u32,
+        pass: impl Fn(u32) -> Option<u32>,
+    ) -> Verdict<Step> {
+        let engine = self.engine;
+        if self
+            .map
+            .try_notify(self.device, self.notify(counting, id)?, self.id, pass)
+        {
+            engine.blocked.store(0, Relaxed);
+            return Ok(Step::Done);
+        }
+        // No clock is read here. The scheduler's watchdog sees how long a wait stays the same.
+        let blocked = engine.blocked.load(Relaxed);
+        if blocked == 0 {
+            let serial = engine.waits.load(Relaxed).wrapping_add(1).max(1);
+            engine.waits.store(serial, Relaxed);
+            let limit_s = wait_limit_s(self.map.chip, sqe.kernel_credit, timeout_s);
+            engine
+                .blocked
+                .store(u64::from(serial) << 32 | u64::from(limit_s), Relaxed);
+        } else if engine.expired.load(Acquire) == blocked {
+            let kind = if counting {
+                "counting notify"
+            } else {
+                "notify"
+            };
+            let why = format_args!(
+                "the wait for {kind} {id} timed out after {} s",
+                blocked as u32
+            );
+            return Err(refuse(Code(error_type::TIMEOUT, 0), why));
+        }
+        Ok(Step::Blocked)
+    }
+
+    #[inline]
+    fn write_value(&self, addr: u64, len: u8, physical: bool, value: [u64; 4]) -> Verdict<()> {
+        let target = match (physical, len) {
+            (true, 4 | 8) => self
+                .map
+                .translate_physical(self.device, addr)
+                .map(Target::Register),
+            (true, _) => Err(BadAccess::NoRegister),
+            (false, _) => (self
+                .map
+                .translate(self.device, addr, len.into(), Rights::WRITE))
+            .map(|(target, _)| target),
+        };
+        match target {
+            Ok(Target::Register(register)) => self.map.store(register, value[0] as u32),
+            Ok(Target::Memory(bytes)) => {
+                let value = value.into_iter().flat_map(u64::to_le_bytes);
+                for (cell, byte) in bytes.atomics::<AtomicU8>().iter().zip(value) {
+                    cell.store(byte, Release);
+                }
+            }
+            Err(why) => {
+                // On the 910 family that bit of the report means a trap.
+                let is_950 = self.map.chip == Chip::Ascend950;
+                let bit = if is_950 {
+                    error_type::BUS
+                } else {
+                    error_type::EXCEPTION
+                };
+                let why = format_args!("write-value cannot store {len} bytes at {addr:#x}: {why}");
+                return Err(refuse(Code(bit, 0), why));
+            }
+        }
+        Ok(())
+    }
+
+    /// A full completion queue holds its submission queue until software writes the CQ head.
+    fn has_completion_room(&self) -> bool {
+        let completions = self
+            .map
+            .completions(self.engine, self.map.chip.limits().cqe_bytes);
+        let next = completions.slot(self.engine.completed.load(Relaxed) + 1);
+        next != self.engine.completion_head.load(Acquire)
+    }
+
+    /// Reports the entry at the head as failed, and parks the queue on it.
+    #[cold]
+    fn fail(&mut self, slot: &Slot, refusal: &Refusal<Code>) {
+        self.catch_up();
+        if !self.has_completion_room() {
+            return;
+        }
+        let Code(error_type, error_code) = refusal.code;
+        self.engine.refusal.set(&refusal.reason);
+        self.engine.blocked.store(0, Relaxed);
+        let outcome = Outcome::Failed {
+            sqe_type: Header::peek(self.map.chip, slot).sqe_type,
+            error_type,
+            error_code,
+        };
+        self.complete(slot, outcome);
+        self.engine.parked.store(1, Release);
+    }
+
+    #[cold]
+    fn complete(&self, slot: &Slot, outcome: Outcome) {
+        let (chip, engine) = (self.map.chip, self.engine);
+        let completions = self.map.completions(engine, chip.limits().cqe_bytes);
+        let nth = engine.completed.load(Relaxed);
+        let header = Header::peek(chip, slot);
+        let cqe = Cqe {
+            phase: completions.phase(nth),
+            sq_id: engine.id.load(Relaxed) as u16,
+            sq_head: self.head as u16,
+            task_id: header.task_id,
+            stream_id: header.stream_id,
+            placeholder: header.sqe_type == stars::sqe_type::PLACEHOLDER,
+            outcome,
+        };
+        // Every value came from a field of the same width.
+        completions.write(nth, &cqe.encode(chip).unwrap_or_default());
+        engine.completed.store(nth + 1, Relaxed);
+        engine
+            .completion_tail
+            .store(completions.slot(nth + 1), Release);
+        fence(SeqCst);
+        self.map.device(self.device).completion.raise(u32::MAX);
+    }
+}
+
+/// The count that a wait leaves behind, if it passes.
+#[inline]
+fn after_count_wait(count: u32, until: CountCondition, value: u32, clear: bool) -> Option<u32> {
+    let (passes, cleared) = match until {
+        CountCondition::Less => (count < value, 0),
+        CountCondition::Equal => (count == value, 0),
+        CountCondition::Greater => (count > value, 0),
+        CountCondition::AtLeast => (count >= value, 0),
+        CountCondition::AllBits => (count & value == value, count & !value),
+    };
+    passes.then_some(if clear { cleared } else { count })
+}
+
+/// The shorter of a wait's timeout and its watchdog credit, in seconds. 0 is for ever.
+#[inline]
+fn wait_limit_s(chip: Chip, kernel_credit: u8, timeout_s: u32) -> u32 {
+    let credit_s =
+        stars::credit_ns(chip, kernel_credit).map(|ns| ns.div_ceil(1_000_000_000).max(1));
+    match (credit_s, timeout_s) {
+        (None, _) => timeout_s,
+        (Some(credit_s), 0) => credit_s as u32,
+        (Some(credit_s), _) => timeout_s.min(credit_s as u32),
+    }
+}

@@ -1,0 +1,64 @@
+//! The `fast` scheduler: engines run on whichever thread has nothing better to do.
+//!
+//! A caller that waits runs any ready engine itself, so a small collective never changes threads.
+//! Workers join for long descriptors, and keep streams moving while nobody waits.
+
+mod waiting;
+mod watchdog;
+mod workers;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use jumar_hal::Result;
+
+use self::workers::Workers;
+use crate::map::{EngineId, Map};
+use crate::model;
+
+pub(crate) struct Scheduler {
+    map: Arc<Map>,
+    /// What a claim names.
+    process: u32,
+    /// Whether each device could have a core to itself.
+    is_roomy: bool,
+    workers: Workers,
+}
+
+/// What running one engine came to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ran {
+    Nothing,
+    Briefly,
+    Long,
+}
+
+impl Scheduler {
+    /// Starts the first worker. It runs until [`Scheduler::stop`].
+    pub(crate) fn start(map: Arc<Map>, cores: u32) -> Result<Arc<Self>> {
+        let devices = map.seats.len();
+        let scheduler = Arc::new(Self {
+            map,
+            process: std::process::id(),
+            is_roomy: devices <= cores as usize && cores > 1,
+            workers: Workers::new(cores as usize - 1),
+        });
+        scheduler.start_first_worker()?;
+        Ok(scheduler)
+    }
+
+    /// Runs the first ready engine at or after `cursor`, and moves `cursor` past it.
+    #[inline]
+    fn run_one(self: &Arc<Self>, cursor: &mut EngineId) -> Ran {
+        let Some(id) = self.map.claim_ready(*cursor, self.process) else {
+            return Ran::Nothing;
+        };
+        let is_long = model::run(&self.map, id, &|| self.summon_if_needed());
+        let engine = self.map.engine(id);
+        let device = engine.device.load(Relaxed);
+        engine.release();
+        self.map.device(device).progress.raise(u32::MAX);
+        cursor.0 = id.0 + 1;
+        if is_long { Ran::Long } else { Ran::Briefly }
+    }
+}

@@ -1,0 +1,42 @@
+//! Ends waits whose limit has passed.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
+
+use crate::host::monotonic_ns;
+use crate::map::{EngineId, Map};
+
+/// A wait ends at most twice this after its limit.
+pub(super) const PERIOD: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub(super) struct Watchdog {
+    next_look_ns: u64,
+}
+
+impl Watchdog {
+    /// Looks at every blocked engine, unless it did so a moment ago.
+    pub(super) fn look(&mut self, map: &Map) {
+        let now_ns = monotonic_ns();
+        if now_ns < self.next_look_ns {
+            return;
+        }
+        self.next_look_ns = now_ns + PERIOD.as_nanos() as u64 / 2;
+        for id in (0..map.header().scheduling.engines_used.load(Acquire)).map(EngineId) {
+            let engine = map.engine(id);
+            let blocked = engine.blocked.load(Relaxed);
+            let limit_ns = u64::from(blocked as u32) * 1_000_000_000;
+            if limit_ns == 0 {
+                continue;
+            }
+            let [seen, since_ns] = &engine.watched;
+            if seen.load(Acquire) != blocked {
+                since_ns.store(now_ns, Relaxed);
+                seen.store(blocked, Release);
+            } else if now_ns.saturating_sub(since_ns.load(Relaxed)) >= limit_ns {
+                engine.expired.store(blocked, Release);
+                map.mark_ready(id);
+            }
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The threads that run engines when callers do not, or not fast enough.
+//!
+//! Waking a thread costs more than a small collective. So a doorbell wakes the first worker only
+//! if it has gone idle. While doorbells keep coming, it just looks once a tick.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::thread;
+use std::time::Duration;
+
+use jumar_hal::{ErrorKind, Result};
+
+use super::waiting::Idleness;
+use super::{Ran, Scheduler, watchdog};
+use crate::host::monotonic_ns;
+use crate::map::EngineId;
+
+const TICK: Duration = Duration::from_millis(1);
+/// Ticks after a doorbell, before the first worker asks to be woken by the next.
+const TICKS: u32 = 20;
+/// After long work, more is likely to follow within this time.
+const LINGER_NS: u64 = 200_000;
+const MAX_WORKERS: usize = 32;
+
+pub(super) struct Workers {
+    limit: usize,
+    started: AtomicUsize,
+    /// Workers that are awake and looking for an engine, or have been woken to.
+    looking: AtomicU32,
+    asleep: AtomicU32,
+    /// Whether a worker was woken to help, and none has answered yet.
+    summoned: AtomicBool,
+    stopping: AtomicBool,
+}
+
+impl Workers {
+    pub(super) fn new(spare_cores: usize) -> Self {
+        Self {
+            limit: spare_cores.clamp(1, MAX_WORKERS),
+            started: AtomicUsize::new(1),
+            looking: AtomicU32::new(0),
+            asleep: AtomicU32::new(0),
+            summoned: AtomicBool::new(false),
+            stopping: AtomicBool::new(false),
+        }
+    }
+}
+
+impl Scheduler {
+    pub(super) fn start_first_worker(self: &Arc<Self>) -> Result<()> {
+        self.spawn(true).map_err(|error| {
+            ErrorKind::Runtime.because(format_args!("cannot start a thread: {error}"))
+        })
+    }
+
+    /// Ends the workers.
+    pub(crate) fn stop(&self) {
+        self.workers.stopping.store(true, SeqCst);
+        self.map.header().scheduling.doorbell.force(u32::MAX);
+    }
+
+    /// Gets a worker to look at the ready set now, if that has work for it.
+    pub(super) fn summon_if_needed(self: &Arc<Self>) {
+        let workers = &self.workers;
+        if workers.looking.load(SeqCst) != 0 || !self.map.has_unclaimed_work() {
+            return;
+        }
+        if workers.asleep.load(SeqCst) != 0 {
+            if !workers.summoned.swap(true, SeqCst) {
+                self.map.header().scheduling.doorbell.force(1);
+            }
+            return;
+        }
+        let one_more = |started| (started < workers.limit).then_some(started + 1);
+        if workers
+            .started
+            .fetch_update(Relaxed, Relaxed, one_more)
+            .is_ok()
+        {
+            // Without it the work is only slower.
+            let _ = self.spawn(false);
+        }
+    }
+
+    fn spawn(self: &Arc<Self>, is_first: bool) -> std::io::Result<()> {
+        let scheduler = Arc::clone(self);
+        let thread = thread::Builder::new().name("jumar-worker".into());
+        thread.spawn(move || scheduler.work(is_first)).map(drop)
+    }
+
+    fn work(self: &Arc<Self>, is_first: bool) {
+        let (workers, doorbell) = (&self.workers, &self.map.header().scheduling.doorbell);
+        let mut watchdog = watchdog::Watchdog::default();
+        let mut ticks = 0;
+        while !workers.stopping.load(SeqCst) {
+            let was_summoned = workers.summoned.swap(false, SeqCst);
+            self.run_while_useful(was_summoned, || {
+                if is_first {
+                    watchdog.look(&self.map);
+                }
+            });
+
+            let seen = doorbell.futex.load(SeqCst);
+            workers.asleep.fetch_add(1, SeqCst);
+            let needless = || workers.stopping.load(SeqCst) || self.map.has_unclaimed_work();
+            if is_first && ticks == 0 {
+                doorbell.sleep(watchdog::PERIOD, needless);
+                if doorbell.wanted.swap(0, SeqCst) == 0 {
+                    ticks = TICKS;
+                }
+            } else if !needless() {
+                ticks -= u32::from(is_first);
+                doorbell.sleep_after(seen, if is_first { TICK } else { watchdog::PERIOD });
+            }
+            workers.asleep.fetch_sub(1, SeqCst);
+        }
+    }
+
+    /// Runs engines until none is ready, and a little longer after long work.
+    fn run_while_useful(self: &Arc<Self>, mut lingers: bool, mut now_and_then: impl FnMut()) {
+        let looking = &self.workers.looking;
+        let mut cursor = EngineId(0);
+        let mut long_work_ns = monotonic_ns();
+        let mut idleness = Idleness::default();
+        while !self.workers.stopping.load(Relaxed) {
+            now_and_then();
+            match self.run_one(&mut cursor) {
+                Ran::Briefly => {}
+                Ran::Long => {
+                    (lingers, long_work_ns) = (true, monotonic_ns());
+                    idleness = Idleness::default();
+                }
+                Ran::Nothing if !lingers => return,
+                Ran::Nothing => {
+                    looking.fetch_add(1, SeqCst);
+                    while lingers && !self.map.has_unclaimed_work() {
+                        let now_ns = monotonic_ns();
+                        lingers = now_ns - long_work_ns < LINGER_NS
+                            && self.linger(&mut idleness, now_ns, LINGER_NS);
+                    }
+                    looking.fetch_sub(1, SeqCst);
+                    lingers &= monotonic_ns() - long_work_ns < LINGER_NS;
+                }
+            }
+        }
+    }
+}
