@@ -7,7 +7,7 @@ use std::sync::Arc;
 use jumar_hal::net::Address;
 
 use super::digest::Digest;
-use super::files::{Edge, End, Level, Member, NetType};
+use super::files::{Edge, End, Level, Member, NetType, PortGroup};
 use super::placement::dense_index;
 use super::text::quote;
 use super::{Link, LinkKind, Placement, Protocols, Switch, TopoFile, TopologyError};
@@ -41,12 +41,10 @@ pub(super) struct Graph {
     pub attachments: Vec<Vec<Attachment>>,
 }
 
-fn terminals(level: &Level, end: &End) -> impl Iterator<Item = (Terminal, String)> {
-    level.groups.iter().filter_map(|group| {
-        let shared = end.ports.iter().filter(|port| group.ports.contains(port));
-        let ports: Vec<_> = shared.cloned().collect();
-        (!ports.is_empty()).then(|| ((group.address, ports), group.plane.clone()))
-    })
+fn terminal(group: &PortGroup, end: &End) -> Option<Terminal> {
+    let shared = end.ports.iter().filter(|port| group.ports.contains(port));
+    let ports: Vec<_> = shared.cloned().collect();
+    (!ports.is_empty()).then_some((group.address, ports))
 }
 
 impl Graph {
@@ -84,20 +82,18 @@ impl Graph {
         &self,
         level: &'a Level,
         peer: u32,
-        switches: &mut HashMap<(u8, &'a str, String, usize), u32>,
+        switches: &mut HashMap<(u8, &'a str, &'a str, usize), u32>,
         attachments: &mut Vec<Attachment>,
     ) {
-        for edge in self.edges_between(peer, None) {
-            for (terminal, plane) in terminals(level, &edge.a) {
+        for group in &level.groups {
+            for (edge, terminal) in self.uplinks(peer, group, level.net_type) {
                 let key = (
                     level.layer,
                     &*level.instance,
-                    plane.clone(),
+                    &*group.plane,
                     terminal.1.len(),
                 );
                 let switch = dense_index(switches, key);
-                // Only a device can say which of several edges on the same ports it supports,
-                // so all their protocols are assumed.
                 let same = attachments.iter_mut().find(|a| {
                     (a.switch, a.on_host, &a.terminal) == (switch, edge.on_host, &terminal)
                 });
@@ -108,13 +104,28 @@ impl Graph {
                         layer: level.layer,
                         protocols: edge.protocols,
                         on_host: edge.on_host,
-                        plane,
+                        plane: group.plane.clone(),
                         terminal,
                         instance: edge.instance,
                     }),
                 }
             }
         }
+    }
+
+    /// The edges by which the address of `group` joins its switch.
+    fn uplinks(&self, peer: u32, group: &PortGroup, net_type: NetType) -> Vec<(&Edge, Terminal)> {
+        let edges = self.edges_between(peer, None);
+        let edges = edges.filter_map(|edge| Some((edge, terminal(group, &edge.a)?)));
+        let mut uplinks: Vec<_> = edges.collect();
+        if net_type == NetType::Clos {
+            // The edges of different layers share ports, and only a device can say which one an
+            // address is for. Assume the one with the most of its ports, and the fewest others.
+            let fit = |(edge, at): &(&Edge, Terminal)| (at.1.len(), Reverse(edge.a.ports.len()));
+            let best = uplinks.iter().map(fit).max();
+            uplinks.retain(|uplink| Some(fit(uplink)) == best);
+        }
+        uplinks
     }
 
     fn edges_between(&self, low: u32, high: Option<u32>) -> impl Iterator<Item = &Edge> {
@@ -131,9 +142,9 @@ impl Graph {
     }
 
     fn direct_terminals(&self, rank: usize, edge: &Edge) -> Vec<Terminal> {
-        let ends = edge.end_at(self.peers[rank]).into_iter();
-        let found = ends.flat_map(|end| terminals(&self.members[rank].levels[0], end));
-        found.map(|(terminal, _)| terminal).collect()
+        let end = edge.end_at(self.peers[rank]);
+        let groups = self.members[rank].levels[0].groups.iter();
+        groups.filter_map(|group| terminal(group, end?)).collect()
     }
 
     pub fn direct_links(&self, a: usize, b: usize) -> impl Iterator<Item = Link> {

@@ -14,7 +14,7 @@ pub enum Shape {
     Clos,
     /// One mesh and one switch.
     Mesh1DClos,
-    /// Two meshes that cross at the rank, with or without switches.
+    /// A row and a column of a grid that fills the server, with or without switches.
     Mesh2D {
         /// The ranks of the mesh whose two lowest are consecutive, rising, this rank included.
         x: Vec<usize>,
@@ -59,14 +59,17 @@ impl Topology {
         }
         let meshes: Vec<_> = meshes.into_values().map(Vec::from_iter).collect();
         let is_x = |mesh: &[usize]| mesh[0] + 1 == mesh[1];
+        let server = self.placement().server_mates(rank).count() + 1;
         match (&meshes[..], switches.len()) {
             ([] | [_], 0) => Shape::Mesh1D,
             ([], 1) => Shape::Clos,
             ([_], 1) => Shape::Mesh1DClos,
-            ([x, y] | [y, x], _) if is_x(x) && !is_x(y) => Shape::Mesh2D {
-                x: x.clone(),
-                y: y.clone(),
-            },
+            ([x, y] | [y, x], _) if is_x(x) && !is_x(y) && x.len() * y.len() == server => {
+                Shape::Mesh2D {
+                    x: x.clone(),
+                    y: y.clone(),
+                }
+            }
             _ => Shape::Irregular,
         }
     }

@@ -14,14 +14,13 @@ const MAX_TEXT_CHARS: usize = 64;
 
 pub fn write(view: &View, out: &mut dyn Write) -> io::Result<()> {
     let placement = view.placement;
-    writeln!(
-        out,
-        "Ascend {}: {} in {} and {}",
-        view.chip,
-        counted(placement.places().len(), "rank"),
-        counted(placement.servers().len(), "server"),
-        counted(placement.super_pods(), "super pod"),
-    )?;
+    let ranks = counted(placement.places().len(), "rank");
+    let servers_text = counted(placement.servers().len(), "server");
+    let pods = match placement.super_pods() {
+        1 => String::new(),
+        pods => format!(" and {pods} super pods"),
+    };
+    writeln!(out, "Ascend {}: {ranks} in {servers_text}{pods}", view.chip)?;
     let reach = match view.topology.map(Topology::is_complete) {
         Some(true) => "every pair of ranks has a link",
         Some(false) => "some pairs of ranks have no link, and must relay",

@@ -28,6 +28,10 @@ pub fn read(root: &Node) -> Result<(Placement, Network)> {
                 device.read_rank(instance.field("rank_id")?)?;
                 devices.push(device);
             } else {
+                if instance.has("rank_id") && !instance.has("pod_name") {
+                    let reason = "; a group_list with rank ids needs it";
+                    return Err(root.missing("deploy_mode", reason));
+                }
                 pod_names.push(instance.id("pod_name", ANY_LENGTH)?);
                 for entry in entries.list(NOT_EMPTY)? {
                     devices.push(Device::read(entry, server_id.clone(), MAX_CLOUD_DEVICE_ID)?);

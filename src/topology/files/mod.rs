@@ -145,9 +145,7 @@ fn load<T>(path: &Path, limit_mib: u64, parse: fn(&[u8]) -> Result<T>) -> Result
 fn check_status(root: &Node) -> Result<()> {
     match root.get("status") {
         Some(status) if status.word(&["completed"]).is_err() => {
-            let found = status.shown();
-            let problem =
-                format!("found {found}, expected \"completed\"; is it still being written?");
+            let problem = format!("found {}, expected \"completed\"", status.shown());
             Err(status.refuse(FileErrorKind::Incomplete, problem))
         }
         _ => Ok(()),
@@ -190,7 +188,8 @@ fn format_of(root: &Node) -> Result<TableFormat> {
     let known = formats.iter().find(|f| is_version(&version, f.0.name()));
     match known {
         Some((_, list)) if !root.has(list) && is_rank_table(root) => {
-            let problem = format!("found {found}, but this table has no {list}, as that needs");
+            let problem =
+                format!("found {found}, a format that needs \"{list}\", which is missing");
             wrong(&version, &problem)
         }
         Some(&(format, _)) => Ok(format),

@@ -188,7 +188,7 @@ impl<'a> Node<'a> {
 
     /// Checks that this number is `count`, the number of `what`.
     pub fn check_count(&self, count: usize, what: &str) -> Result<()> {
-        if self.integer(ANY_U32)? as usize != count {
+        if self.integer(ANY_U32).map(|found| found as usize) != Ok(count) {
             return Err(self.expected(format!("{count}, the number of {what}")));
         }
         Ok(())
