@@ -1,0 +1,159 @@
+//! Real rank tables and topology files, which their licences keep out of this repository.
+//!
+//! Run with `JUMAR_SAMPLES=FOLDER cargo test --test samples -- --ignored`, where the folder
+//! holds `rank-tables/index.csv` and the files that it lists.
+
+use std::path::PathBuf;
+
+use jumar::topology::{Link, LinkKind, RankTable, Shape, TopoFile, Topology};
+
+fn sample(name: &str) -> PathBuf {
+    let folder =
+        std::env::var_os("JUMAR_SAMPLES").expect("JUMAR_SAMPLES names the samples' folder");
+    PathBuf::from(folder).join("rank-tables").join(name)
+}
+
+fn machine(table: &str, wiring: &str) -> Topology {
+    let table = RankTable::load(sample(table)).unwrap();
+    let wiring = (!wiring.is_empty()).then(|| TopoFile::load(sample(wiring)).unwrap());
+    Topology::from_rank_table(&table, wiring.as_ref()).unwrap()
+}
+
+/// What our message must say for the reason that the index gives.
+fn refusal_words(reason: &str) -> &'static [&'static str] {
+    const WORDS: &[(&str, &[&str])] = &[
+        ("comment on line 2", &["line 2,", "comments"]),
+        ("appears twice", &["server_id", "10.*.*.*", "twice"]),
+        ("not an IP", &["device_ip", "192.1.*.6", "IP address"]),
+        ("deivce", &["server_list[0]:", "\"device\"", "deivce"]),
+        ("prefill/decode", &["no server_list", "prefill"]),
+        ("root-info", &["rank_list[0]:", "no rank_id", "root-info"]),
+        (
+            "no device_id",
+            &["rank_list[0]:", "\"device_id\" is missing"],
+        ),
+    ];
+    let known = WORDS.iter().find(|(key, _)| reason.contains(key));
+    known
+        .unwrap_or_else(|| panic!("unknown reason: {reason}"))
+        .1
+}
+
+#[test]
+#[ignore = "needs JUMAR_SAMPLES"]
+fn every_sample_loads_or_is_refused_as_the_index_says() {
+    let index = std::fs::read_to_string(sample("index.csv")).unwrap();
+    assert!(index.starts_with("file,source,format,ranks,servers,expected,topology,"));
+    assert!(index.lines().count() > 24);
+    for line in index.lines().skip(1) {
+        let cells: Vec<_> = line.split(',').collect();
+        let [file, _, format, ranks, servers, expected, wiring, ..] = cells[..] else {
+            panic!("short row: {line}");
+        };
+        let table = RankTable::load(sample(file));
+        if expected != "ok" {
+            let message = table.expect_err(file).to_string();
+            let mut words = refusal_words(expected).iter().chain([&file]);
+            assert!(words.all(|word| message.contains(word)), "{message}");
+            continue;
+        }
+        let built = if format == "topology" {
+            assert!(table.unwrap_err().to_string().contains("not a rank table"));
+            Topology::from_topo_file(&TopoFile::load(sample(file)).unwrap()).unwrap()
+        } else {
+            assert_eq!(table.unwrap().format().name(), format, "{file}");
+            machine(file, wiring)
+        };
+        let found = [built.ranks(), built.placement().servers().len()];
+        assert_eq!(found.map(|n| n.to_string()), [ranks, servers], "{file}");
+    }
+}
+
+/// The direct links, the switched paths, and the pairs with neither.
+fn survey(machine: &Topology) -> [Vec<String>; 3] {
+    let [mut direct, mut switched, mut apart] = [const { Vec::new() }; 3];
+    for a in 0..machine.ranks() {
+        for b in a + 1..machine.ranks() {
+            let links = machine.links(a, b);
+            apart.extend(links.is_empty().then(|| format!("{a}-{b}")));
+            for Link {
+                kind,
+                layer,
+                plane,
+                ports,
+                ..
+            } in links
+            {
+                match kind {
+                    LinkKind::Direct => direct.push(format!("{a}-{b}")),
+                    _ => switched.push(format!("{a}-{b} L{layer} {} x{ports}", plane.unwrap())),
+                }
+            }
+        }
+    }
+    assert_eq!(machine.is_complete(), apart.is_empty());
+    [direct, switched, apart]
+}
+
+#[test]
+#[ignore = "needs JUMAR_SAMPLES"]
+fn full_meshes_have_a_direct_link_a_pair() {
+    let eight = machine("v2-950-8p.json", "topo-atlas-850-1.json");
+    assert_eq!(survey(&eight).map(|list| list.len()), [28, 0, 0]);
+    let link = &eight.links(0, 1)[0];
+    assert_eq!([&link.local_ports, &link.remote_ports], [&["1/7"]; 2]);
+    assert_eq!(link.local.eid().0[12..], [0xdf, 0, 0, 0x11]);
+    assert_eq!(link.remote.eid().0[12..], [0xdf, 0, 0, 0x23]);
+    assert_eq!(eight.shape(0), Shape::Mesh1D);
+    let sixteen = machine("v2-16p-mesh.json", "topo-16p-mesh.json");
+    assert_eq!(survey(&sixteen).map(|list| list.len()), [120, 0, 0]);
+}
+
+#[test]
+#[ignore = "needs JUMAR_SAMPLES"]
+fn the_2x2_mesh_has_axes_and_no_diagonals() {
+    let machine = machine("v2-2x2-mesh.json", "topo-2x2-mesh.json");
+    let [direct, switched, apart] = survey(&machine);
+    assert_eq!(direct, ["0-1", "0-2", "1-3", "2-3"]);
+    assert_eq!(switched, ["0-2 L0 plane0 x1", "1-3 L0 plane1 x1"]);
+    assert_eq!(apart, ["0-3", "1-2"]);
+    for (rank, x, y) in [(0, vec![0, 1], vec![0, 2]), (3, vec![2, 3], vec![1, 3])] {
+        assert_eq!(machine.shape(rank), Shape::Mesh2D { x, y });
+    }
+}
+
+#[test]
+#[ignore = "needs JUMAR_SAMPLES"]
+fn two_servers_meet_on_four_planes() {
+    let [direct, switched, apart] = survey(&machine("v2-4p-2servers.json", "topo-2p-server.json"));
+    assert_eq!(direct, ["0-1", "2-3"]);
+    let planes = [
+        "0-2 L1 plane0 x4",
+        "0-2 L1 plane1 x2",
+        "1-3 L1 plane2 x4",
+        "1-3 L1 plane3 x2",
+    ];
+    assert_eq!(switched, planes);
+    assert_eq!(apart, ["0-3", "1-2"]);
+}
+
+#[test]
+#[ignore = "needs JUMAR_SAMPLES"]
+fn factory_files_have_their_known_wiring() {
+    let server = |name| {
+        let file = TopoFile::load(sample(name)).unwrap();
+        (file.edge_count(), Topology::from_topo_file(&file).unwrap())
+    };
+    let (edges, eight) = server("topo-atlas-850-1.json");
+    let brief = |s: &jumar::topology::Switch| format!("{} {} x{}", s.layer, s.protocols, s.ports);
+    let switches: Vec<_> = eight.switches().iter().map(brief).collect();
+    assert_eq!(edges, 52);
+    assert_eq!(switches, ["1 UB_CTP+UB_MEM x8", "2 UB_TP x1", "3 ROCE x1"]);
+
+    let (edges, sixteen) = server("topo-atlas-850-2.json");
+    let pairs: usize = (0..16).map(|rank| sixteen.neighbours(rank).count()).sum();
+    assert_eq!(
+        (edges, sixteen.direct_links().count(), pairs / 2),
+        (136, 120, 88)
+    );
+}

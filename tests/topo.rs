@@ -1,0 +1,12 @@
+//! Presets, rank tables, topology files and `jumar topo`.
+
+mod topo {
+    #[cfg(feature = "cli")]
+    mod command;
+    mod fixtures;
+    mod graph;
+    mod presets;
+    mod reading;
+    mod tables_910;
+    mod tables_950;
+}

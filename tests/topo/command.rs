@@ -1,0 +1,170 @@
+//! `jumar topo`, as a user runs it.
+
+use std::time::Duration;
+
+use assert_cmd::cargo::cargo_bin_cmd;
+use jumar::topology::{RankTable, TopoFile, Topology};
+use serde_json::{Value, json};
+
+use super::fixtures::*;
+
+/// Checks the exit status, and returns standard output for 0 and standard error otherwise.
+#[track_caller]
+fn topo(args: &str, status: i32) -> String {
+    let mut command = cargo_bin_cmd!("jumar");
+    command.arg("topo").args(args.split_whitespace());
+    let run = command
+        .timeout(Duration::from_secs(120))
+        .assert()
+        .code(status);
+    let output = run.get_output().clone();
+    assert_eq!(output.stdout.is_empty(), status != 0);
+    String::from_utf8(if status == 0 {
+        output.stdout
+    } else {
+        output.stderr
+    })
+    .unwrap()
+}
+
+fn topo_json(args: &str) -> Value {
+    serde_json::from_str(&topo(&format!("{args} --format json"), 0)).unwrap()
+}
+
+#[test]
+fn options_imply_each_other() {
+    for (args, chip, ranks, servers) in [
+        ("", "950", 8, 1),
+        ("--ranks 9", "950", 9, 2),
+        ("--chip 910B", "910b", 8, 1),
+        ("--chip 910_93", "910-93", 16, 1),
+        (
+            "--topology 910-93 --chip 910-93 --ranks 17",
+            "910-93",
+            17,
+            2,
+        ),
+        ("--topology 910b", "910b", 8, 1),
+        (&format!("--rank-table {V1_2}"), "910-93", 6, 3),
+        (
+            &format!("--rank-table {V1_0} --chip 910-93"),
+            "910-93",
+            4,
+            2,
+        ),
+        (&format!("--topo-file {WIRING}"), "950", 2, 1),
+    ] {
+        let json = topo_json(args);
+        let found = ["format_version", "chip", "ranks", "servers"].map(|key| &json[key]);
+        assert_eq!(json!(found), json!([1, chip, ranks, servers]), "{args}");
+    }
+}
+
+#[test]
+fn contradictions_and_bad_input_exit_2_naming_both_sides() {
+    for (args, names) in [
+        (
+            "--chip 950 --topology 910b",
+            ["--chip 950", "--topology 910b"],
+        ),
+        ("--chip 310p", ["310p", "950, 910-93, 910b"]),
+        ("--ranks 0", ["--ranks", "1 to 65536"]),
+        (
+            &format!("--ranks 2 --rank-table {V1_0}"),
+            ["--ranks", "--rank-table"],
+        ),
+        (
+            &format!("--chip 950 --rank-table {V1_0}"),
+            ["format 1.0", "the 950"],
+        ),
+        (
+            &format!("--chip 910b --rank-table {V2_0}"),
+            [V2_0, "the 910b"],
+        ),
+        (
+            &format!("--chip 910b --topo-file {WIRING}"),
+            ["950", "910b"],
+        ),
+        (&format!("--rank-table {WIRING}"), [WIRING, "topology file"]),
+    ] {
+        let message = topo(args, 2);
+        assert!(names.iter().all(|name| message.contains(name)), "{message}");
+    }
+}
+
+#[test]
+fn a_2_0_table_alone_has_places_and_unknown_links() {
+    let args = format!("--rank-table {V2_0}");
+    assert!(topo(&args, 0).contains("links are unknown"));
+    let json = topo_json(&args);
+    assert_eq!(json["places"][2]["server_id"], "birch");
+    assert_eq!(
+        (&json["links_known"], &json["links"]),
+        (&json!(false), &Value::Null)
+    );
+}
+
+#[test]
+fn json_and_csv_list_links_and_switches() {
+    let args = format!("--rank-table {V2_0} --topo-file {WIRING}");
+    let json = topo_json(&args);
+    assert_eq!(json["links"][1]["ranks"], json!([2, 3]));
+    assert_eq!(
+        json["links"][1]["addresses"][1],
+        "0000000000000000000000000000ab30"
+    );
+    assert_eq!(json["switches"][0]["ranks"], json!([0, 1, 2, 3]));
+    let csv = topo(&format!("{args} --format csv"), 0);
+    let rows: Vec<Vec<_>> = csv.lines().map(|line| line.split(',').collect()).collect();
+    assert_eq!(rows.len(), 1 + 4 + 2 + 4);
+    assert!(rows.iter().all(|row| row.len() == rows[0].len()));
+    assert_eq!(rows[6][..4], ["direct", "2", "1", "birch"]);
+}
+
+#[test]
+fn another_process_finds_the_same_digest() {
+    let (table, wiring) = (RankTable::load(V2_0), TopoFile::load(WIRING));
+    let machine = Topology::from_rank_table(&table.unwrap(), Some(&wiring.unwrap())).unwrap();
+    let json = topo_json(&format!("--rank-table {V2_0} --topo-file {WIRING}"));
+    assert_eq!(json["digest"], format!("{:016x}", machine.digest()));
+}
+
+#[test]
+fn a_large_machine_is_summed_up() {
+    let text = topo("--ranks 4096", 0);
+    assert!(text.starts_with("Ascend 950: 4096 ranks in 512 servers and 16 super pods\n"));
+    assert!(text.contains("14336") && text.contains("0-4095"));
+    assert!(text.lines().count() < 50);
+}
+
+#[test]
+fn a_users_text_stays_text() {
+    let hostile = "=1+1,\"x\"\n\u{1b}[2J";
+    let text = std::fs::read_to_string(V2_0).unwrap();
+    let text = text.replace("\"ash\"", &json!(hostile).to_string());
+    let text = text
+        .replace("\"birch\"", "\"007\"")
+        .replace("\"red\"", "\"@a\\tb\"");
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    let args = format!(
+        "--rank-table {} --topo-file {WIRING}",
+        file.path().display()
+    );
+
+    let json = topo_json(&args);
+    assert_eq!(json["places"][0]["server_id"], hostile);
+    assert_eq!(json["places"][2]["server_id"], "007");
+    let csv = topo(&format!("{args} --format csv"), 0);
+    assert!(csv.contains(r#"rank,0,0,"'=1+1,""x""\n\u{1b}[2J",0,0,"#));
+    assert!(csv.ends_with(",'@a\\tb\n"));
+    let table = topo(&args, 0);
+    assert!(table.contains(r"\n\u{1b}[2J") && !table.contains(['\u{1b}', '\t']));
+}
+
+#[test]
+fn the_documented_example_is_what_the_command_prints() {
+    let args = format!("--rank-table {V2_0} --topo-file {WIRING}");
+    let example = format!("$ jumar topo {args}\n{}```", topo(&args, 0));
+    assert!(include_str!("../../docs/rank-tables.md").contains(&example));
+}
