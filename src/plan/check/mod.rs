@@ -1,0 +1,160 @@
+//! Proves a plan right, under every schedule and after or before any other proved plan.
+//!
+//! The safe API rests on this: no plan runs unproved. The checker runs the ranks' programs in one
+//! order that their notifies allow, with vector clocks for what holds in every such order.
+
+mod order;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::fmt;
+
+use super::{Area, Buffers, Chunks, Move, Op, Plan, Rank, Routes};
+
+/// What a plan must have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Property {
+    /// Chunks are in bounds and equally many, apart from each other, and reachable over a link.
+    WellFormed,
+    /// Every notify has as many waits as records.
+    Balanced,
+    /// No rank waits for ever.
+    Live,
+    /// A notify is recorded again only after it was waited for.
+    NotifyReuse,
+    /// Conflicting accesses are ordered.
+    RaceFree,
+    /// Nothing is read before it is written.
+    Initialised,
+    /// Each output holds exactly the right inputs.
+    Correct,
+    /// A rank's memory is touched only between that rank's start and its end.
+    Contained,
+    /// The plan's notifies cannot meet those of the plans before and after it.
+    Composable,
+}
+
+/// A property that a plan lacks, and where that shows.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub(crate) struct Violation {
+    pub(crate) property: Property,
+    message: String,
+}
+
+type Verdict<T = ()> = Result<T, Violation>;
+
+/// An operation, for messages.
+#[derive(Clone, Copy)]
+struct At(Rank, usize);
+
+impl Property {
+    fn fails<T>(self, message: impl fmt::Display) -> Verdict<T> {
+        Err(Violation {
+            property: self,
+            message: message.to_string(),
+        })
+    }
+}
+
+impl fmt::Display for At {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "rank {}, step {}", self.0, self.1)
+    }
+}
+
+/// Proves every [`Property`], for each way in which `buffers` lets ranks call.
+pub(crate) fn check(plan: &Plan, routes: &Routes, buffers: Buffers) -> Verdict {
+    let ways: &[bool] = match buffers {
+        // No peer touches plain buffers, so each rank's choice matters to that rank alone.
+        Buffers::Plain => &[false, true],
+        Buffers::Registered { in_place } => &[in_place],
+    };
+    ways.iter().try_for_each(|&in_place| {
+        let form = Form {
+            plan,
+            routes,
+            buffers,
+            in_place,
+        };
+        form.check()?;
+        let moves = order::check(plan, in_place)?;
+        values::check(plan, in_place, &moves)
+    })
+}
+
+/// What can be seen in one operation alone.
+struct Form<'a> {
+    plan: &'a Plan,
+    routes: &'a Routes,
+    buffers: Buffers,
+    in_place: bool,
+}
+
+impl Form<'_> {
+    fn check(&self) -> Verdict {
+        let (programs, ranks) = (self.plan.programs.len(), self.plan.layout.goal.ranks);
+        if programs != ranks as usize {
+            return Property::WellFormed.fails(format_args!("{programs} programs for {ranks} ranks"));
+        }
+        for (rank, program) in (0..).zip(&self.plan.programs) {
+            for (index, op) in program.iter().enumerate() {
+                let fault = match *op {
+                    Op::Move(step) => self.fault_in(rank, step),
+                    Op::Record { to: peer, .. } | Op::Wait { from: peer, .. } if peer == rank => {
+                        Some("a rank cannot signal itself".into())
+                    }
+                    Op::Record { to: peer, .. } | Op::Wait { from: peer, .. } => {
+                        self.unreachable(rank, peer)
+                    }
+                };
+                if let Some(fault) = fault {
+                    return Property::WellFormed.fails(format_args!("{}: {fault}", At(rank, index)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn unreachable(&self, rank: Rank, peer: Rank) -> Option<String> {
+        if peer >= self.plan.layout.goal.ranks {
+            return Some(format!("there is no rank {peer}"));
+        }
+        (!self.routes.are_linked(rank, peer)).then(|| format!("no link leads to rank {peer}"))
+    }
+
+    fn fault_in(&self, rank: Rank, step: Move) -> Option<String> {
+        let Move { from, to, reduces } = step;
+        let layout = self.plan.layout;
+        if let Some(fault) = step.ends().into_iter().find_map(|end| self.fault_at(rank, end)) {
+            return Some(fault);
+        }
+        let [source, target] = step.ends().map(|end| if self.in_place { layout.in_place(end) } else { end });
+        let overlap = (source.rank, source.area) == (target.rank, target.area)
+            && !super::clip(&source.range(), &target.range()).is_empty();
+        let fault = match () {
+            () if from.len != to.len => "they differ in length",
+            () if from.rank != rank && to.rank != rank => "both belong to other ranks",
+            () if to.area == Area::Input => "an input is never written",
+            () if reduces && !layout.goal.collective.reduces() => "this collective has no operator",
+            () if overlap && !layout.is_idle_in_place(&step) => "they overlap",
+            () => return None,
+        };
+        Some(format!("cannot move {from} to {to}: {fault}"))
+    }
+
+    fn fault_at(&self, rank: Rank, end: Chunks) -> Option<String> {
+        let goal = self.plan.layout.goal;
+        let has_none = end.area == Area::Input && goal.collective.has_root() && end.rank != goal.root;
+        let size = self.plan.layout.chunks(end.area).unwrap_or(self.plan.scratch_chunks);
+        let size = if has_none { 0 } else { size };
+        if end.len == 0 || end.first.checked_add(end.len).is_none_or(|last| last > size) {
+            return Some(format!("{end} must lie within the {size} that there are"));
+        }
+        if self.buffers == Buffers::Plain && end.rank != rank && end.area != Area::Scratch {
+            return Some(format!("{end} is not registered"));
+        }
+        self.unreachable(rank, end.rank)
+    }
+}

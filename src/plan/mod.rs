@@ -1,0 +1,236 @@
+//! Plans: who moves which chunk where, and which notifies order that.
+//!
+//! A plan has no addresses, types or sizes in bytes. An algorithm gives [`Steps`], passes rewrite
+//! them, the last pass adds notifies to make a [`Plan`], and the checker proves that.
+
+mod accesses;
+pub(crate) mod check;
+mod clock;
+pub(crate) mod cost;
+pub(crate) mod menu;
+pub(crate) mod passes;
+mod routes;
+
+use std::fmt;
+use std::ops::Range;
+
+pub(crate) use routes::Routes;
+
+use crate::Collective;
+
+pub(crate) type Rank = u32;
+
+/// What a plan is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Goal {
+    pub(crate) collective: Collective,
+    pub(crate) ranks: u32,
+    /// 0 where the collective has none.
+    pub(crate) root: Rank,
+}
+
+/// One of a rank's three buffers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Area {
+    Input,
+    Output,
+    Scratch,
+}
+
+/// Consecutive chunks of one buffer. All chunks of a plan are equally long, but the end of a block
+/// cuts off those of the input and the output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Chunks {
+    pub(crate) rank: Rank,
+    pub(crate) area: Area,
+    pub(crate) first: u32,
+    pub(crate) len: u32,
+}
+
+/// `to = from`, or `to = op(to, from)`. At least one end is the issuing rank's own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Move {
+    pub(crate) from: Chunks,
+    pub(crate) to: Chunks,
+    pub(crate) reduces: bool,
+}
+
+/// The data movement of all ranks. Within a step each rank's moves happen in order, and those of
+/// different ranks must not conflict.
+#[derive(Clone, Debug)]
+pub(crate) struct Steps {
+    pub(crate) layout: Layout,
+    pub(crate) steps: Vec<Vec<(Rank, Move)>>,
+}
+
+/// How buffers are cut into chunks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Layout {
+    pub(crate) goal: Goal,
+    pub(crate) chunks_per_block: u32,
+}
+
+/// One of the notifies by which one rank signals another.
+///
+/// All plans of a communicator share them. The two classes make any sequence of plans safe: no
+/// record of a later plan can fall on one that an earlier plan has not waited for yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Notify {
+    /// May be recorded at any time, but its sender learns that it was taken before it finishes.
+    Early(u32),
+    /// Recorded only by a sender that knows the receiver has started this plan.
+    Late(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Op {
+    Move(Move),
+    Record { to: Rank, notify: Notify },
+    Wait { from: Rank, notify: Notify },
+}
+
+/// What each rank's stream does, in order.
+#[derive(Clone, Debug)]
+pub(crate) struct Plan {
+    pub(crate) layout: Layout,
+    pub(crate) scratch_chunks: u32,
+    pub(crate) programs: Vec<Vec<Op>>,
+}
+
+/// Where a call's buffers are, as far as that shapes its plan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Buffers {
+    /// Peers cannot reach them. Each rank is in place or not as it likes.
+    Plain,
+    /// Peers read and write them.
+    Registered { in_place: bool },
+}
+
+impl Layout {
+    pub(crate) fn chunks(self, area: Area) -> Option<u32> {
+        let Goal {
+            collective, ranks, ..
+        } = self.goal;
+        let blocks = match area {
+            Area::Input => collective.send_blocks(ranks as usize),
+            Area::Output => collective.recv_blocks(ranks as usize),
+            Area::Scratch => return None,
+        };
+        Some(blocks as u32 * self.chunks_per_block)
+    }
+
+    /// The same memory when input and output are one buffer, which is then called the output.
+    pub(crate) fn in_place(self, chunks: Chunks) -> Chunks {
+        let (send, recv) = self.goal.collective.in_place_blocks(chunks.rank as usize);
+        let block = match chunks.area {
+            Area::Input => send,
+            Area::Output => recv,
+            Area::Scratch => return chunks,
+        };
+        Chunks {
+            area: Area::Output,
+            first: chunks.first + block as u32 * self.chunks_per_block,
+            ..chunks
+        }
+    }
+
+    /// Whether `step` copies a range onto itself when the call is in place.
+    pub(crate) fn is_idle_in_place(self, step: &Move) -> bool {
+        let is_across = step.from.area != step.to.area;
+        is_across && !step.reduces && self.in_place(step.from) == self.in_place(step.to)
+    }
+}
+
+impl Area {
+    pub(crate) fn of(self, rank: Rank, range: Range<u32>) -> Chunks {
+        Chunks {
+            rank,
+            area: self,
+            first: range.start,
+            len: range.end - range.start,
+        }
+    }
+
+    pub(crate) fn at(self, rank: Rank, chunk: u32) -> Chunks {
+        self.of(rank, chunk..chunk + 1)
+    }
+}
+
+impl Chunks {
+    pub(crate) fn range(self) -> Range<u32> {
+        self.first..self.first + self.len
+    }
+
+    /// The part that `within`, counted from the first chunk, picks.
+    pub(crate) fn part(self, within: Range<u32>) -> Self {
+        self.area.of(self.rank, self.first + within.start..self.first + within.end)
+    }
+}
+
+impl Move {
+    pub(crate) fn copy(from: Chunks, to: Chunks) -> Self {
+        let reduces = false;
+        Self { from, to, reduces }
+    }
+
+    pub(crate) fn reduce(from: Chunks, to: Chunks) -> Self {
+        let reduces = true;
+        Self { from, to, reduces }
+    }
+
+    pub(crate) fn ends(self) -> [Chunks; 2] {
+        [self.from, self.to]
+    }
+}
+
+impl Steps {
+    pub(crate) fn moves(&self) -> impl Iterator<Item = &(Rank, Move)> {
+        self.steps.iter().flatten()
+    }
+
+    /// The scratch that every rank needs room for.
+    pub(crate) fn scratch_chunks(&self) -> u32 {
+        let ends = self.moves().flat_map(|(_, step)| step.ends());
+        let scratch = ends.filter(|end| end.area == Area::Scratch);
+        scratch.map(|end| end.range().end).max().unwrap_or(0)
+    }
+}
+
+/// The part of `range` that lies within `bounds`.
+pub(crate) fn clip(range: &Range<u32>, bounds: &Range<u32>) -> Range<u32> {
+    range.start.max(bounds.start)..range.end.min(bounds.end)
+}
+
+impl fmt::Display for Area {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Input => "input",
+            Self::Output => "output",
+            Self::Scratch => "scratch",
+        })
+    }
+}
+
+impl fmt::Display for Chunks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            rank, area, first, ..
+        } = *self;
+        match self.len {
+            1 => write!(f, "{area} chunk {first} of rank {rank}"),
+            len => {
+                let end = u64::from(first) + u64::from(len);
+                write!(f, "{area} chunks {first}..{end} of rank {rank}")
+            }
+        }
+    }
+}
+
+impl fmt::Display for Notify {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Early(index) => write!(f, "early notify {index}"),
+            Self::Late(index) => write!(f, "late notify {index}"),
+        }
+    }
+}

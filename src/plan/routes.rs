@@ -1,0 +1,67 @@
+//! How one rank reaches another when they share no link.
+
+use std::cell::OnceCell;
+use std::collections::VecDeque;
+
+use super::Rank;
+use crate::topology::Topology;
+
+/// Shortest paths over the usable links.
+pub(crate) struct Routes {
+    /// The neighbours of each rank, rising. Empty when every pair has a link.
+    neighbours: Vec<Vec<Rank>>,
+    /// For each destination, the next rank on the way there from every rank.
+    next_hops: Vec<OnceCell<Vec<Rank>>>,
+}
+
+impl Routes {
+    pub(crate) fn of(topology: &Topology) -> Self {
+        let ranks = if topology.is_complete() { 0 } else { topology.ranks() };
+        let neighbours = |rank| topology.neighbours(rank).map(|peer| peer as Rank).collect();
+        Self::new((0..ranks).map(neighbours).collect())
+    }
+
+    /// For a connected graph.
+    pub(crate) fn new(neighbours: Vec<Vec<Rank>>) -> Self {
+        Self {
+            next_hops: vec![OnceCell::new(); neighbours.len()],
+            neighbours,
+        }
+    }
+
+    pub(crate) fn is_complete(&self) -> bool {
+        self.neighbours.is_empty()
+    }
+
+    pub(crate) fn are_linked(&self, a: Rank, b: Rank) -> bool {
+        a == b || self.is_complete() || self.neighbours[a as usize].binary_search(&b).is_ok()
+    }
+
+    /// The ranks after `from` on the way to `to`, which is the last.
+    pub(crate) fn hops(&self, from: Rank, to: Rank) -> impl Iterator<Item = Rank> {
+        let next = move |&at: &Rank| match self.are_linked(at, to) {
+            true => (at != to).then_some(to),
+            false => Some(self.next_hops[to as usize].get_or_init(|| self.search(to))[at as usize]),
+        };
+        std::iter::successors(Some(from), next).skip(1)
+    }
+
+    fn search(&self, to: Rank) -> Vec<Rank> {
+        let mut next = vec![None; self.neighbours.len()];
+        next[to as usize] = Some(to);
+        let mut frontier = VecDeque::from([to]);
+        while let Some(near) = frontier.pop_front() {
+            // Starting past the destination spreads the relays over the ranks.
+            let neighbours = &self.neighbours[near as usize];
+            let (below, above) = neighbours.split_at(neighbours.partition_point(|&far| far < to));
+            for &far in above.iter().chain(below) {
+                if next[far as usize].is_none() {
+                    next[far as usize] = Some(near);
+                    frontier.push_back(far);
+                }
+            }
+        }
+        // A rank that cannot get there is sent straight on, and the checker misses the link.
+        next.into_iter().map(|hop| hop.unwrap_or(to)).collect()
+    }
+}
