@@ -1,9 +1,10 @@
 //! The `jumar` command.
 
+mod decode;
 mod machine;
 mod topo;
 
-use std::io::{BufWriter, Write};
+use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -12,20 +13,31 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "jumar", version)]
 enum Command {
-    /// Show a machine's ranks and links.
+    /// Show a machine's ranks and links
     Topo(topo::TopoArgs),
+    /// Show the fields of a descriptor, given its bytes
+    Decode(decode::DecodeArgs),
 }
 
 fn main() -> ExitCode {
-    let mut out = BufWriter::new(std::io::stdout().lock());
+    let mut out = BufWriter::new(io::stdout().lock());
     let result = match Command::parse() {
         Command::Topo(args) => topo::run(&args, &mut out),
+        Command::Decode(args) => decode::run(&args, &mut out),
     };
-    match result.and_then(|()| Ok(out.flush()?)) {
+    match result.and(out.flush().map_err(Into::into)) {
         Ok(()) => ExitCode::SUCCESS,
+        // Whoever reads the output, such as `head`, has seen enough.
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            let _ = writeln!(io::stderr(), "error: {error:#}");
             ExitCode::from(2)
         }
     }
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let io = error.downcast_ref::<io::Error>().map(io::Error::kind);
+    let json = || error.downcast_ref::<serde_json::Error>()?.io_error_kind();
+    io.or_else(json) == Some(io::ErrorKind::BrokenPipe)
 }
