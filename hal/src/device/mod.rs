@@ -15,6 +15,7 @@ mod notifies;
 mod scripted;
 mod streams;
 mod task;
+mod tp;
 mod transport;
 
 pub use handles::*;
@@ -25,6 +26,7 @@ pub use notifies::*;
 pub use scripted::MockDevice;
 pub use streams::*;
 pub use task::*;
+pub use tp::*;
 pub use transport::*;
 
 /// One NPU, real or mock.

@@ -1,9 +1,12 @@
 //! A device whose answers a test scripts.
 
+use std::net::{IpAddr, Ipv4Addr};
+use std::task::Poll;
 use std::time::Duration;
 
 use super::*;
 use crate::Result;
+use crate::net::Eid;
 
 // `automock` cannot follow supertraits, so their signatures are repeated here.
 mockall::mock! {
@@ -55,5 +58,12 @@ mockall::mock! {
         fn create_connection(&self, config: &ConnectionConfig) -> Result<(ConnectionId, Exported)>;
         fn connect(&self, local: ConnectionId, remote: &Exported) -> Result<()>;
         unsafe fn destroy_connection(&self, connection: ConnectionId) -> Result<()>;
+        fn ub_port(&self, local: Eid) -> Result<UbPort>;
+        fn uboe_eid(&self, ip: Ipv4Addr) -> Result<Eid>;
+        fn vnic_address(&self, physical_id: u32) -> Result<IpAddr>;
+        fn request_tp(&self, query: &TpQuery) -> Result<TpRequest>;
+        fn poll_tp(&self, request: TpRequest) -> Result<Poll<TpReply>>;
+        fn abandon_tp(&self, request: TpRequest);
+        fn release_tp(&self, tp: TpHandle) -> Result<()>;
     }
 }

@@ -63,8 +63,8 @@ pub enum Task {
     },
     /// Copies or reduces into a peer's memory.
     ///
-    /// It has finished when its source may be reused. Only `then`, or a later [`Task::Signal`] on
-    /// the same connection, tells the peer that the data has landed.
+    /// It has finished when its source may be reused. Only `then`, or a later [`Task::Signal`] of
+    /// this stream to any peer, tells anyone that the data has landed.
     Write {
         /// The connection that imported `to`.
         via: ConnectionId,
@@ -88,7 +88,7 @@ pub enum Task {
         /// Combines with what the destination holds, instead of replacing it.
         reduce: Option<Reduction>,
     },
-    /// Records a peer's notify, after the earlier writes on this connection have landed.
+    /// Records a peer's notify, after this stream's earlier writes have landed.
     Signal {
         /// The connection that imported `notify`.
         via: ConnectionId,

@@ -1,7 +1,9 @@
 //! Addresses, links, transport paths and connections.
 
 mod address;
+mod connection;
 mod protocol;
 
 pub use address::{Address, Eid};
+pub use connection::{Connection, ConnectionState, Path};
 pub use protocol::LinkProtocol;

@@ -122,6 +122,11 @@ impl Npu {
         Owned::new(&self.device, id, None)
     }
 
+    /// Refuses a buffer of another device.
+    pub fn check_buffer(&self, buffer: &Buffer) -> Result<()> {
+        self.check_owns("buffer", buffer.device())
+    }
+
     /// Refuses what belongs to another device.
     #[inline]
     pub(crate) fn check_owns(&self, what: &str, owner: &Arc<dyn Device>) -> Result<()> {

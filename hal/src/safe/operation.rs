@@ -14,8 +14,8 @@ use crate::{Error, Result, Task};
 /// they must not block or use a stream.
 pub trait Operation: Send + Sync {
     /// Polled in stream order until the tasks may be submitted. `waited` is the time since this
-    /// ticket's first poll. An error fails the stream.
-    fn admit(&self, _ticket: u64, _waited: Duration) -> Result<Poll<()>> {
+    /// ticket's first poll, or `None` at that poll. An error fails the stream.
+    fn admit(&self, _ticket: u64, _waited: Option<Duration>) -> Result<Poll<()>> {
         Ok(Poll::Ready(()))
     }
 

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::Operation;
 use super::buffer::Lease;
@@ -22,8 +22,7 @@ pub(super) struct Entry {
 /// How far the first entry of the backlog has come.
 #[derive(Clone, Copy)]
 enum Head {
-    Fresh,
-    PendingSince(Instant),
+    Unadmitted { since: Option<Instant> },
     Admitted { submitted: usize },
 }
 
@@ -65,7 +64,7 @@ impl Queue {
             stream,
             entries: VecDeque::new(),
             fed: 0,
-            head: Head::Fresh,
+            head: Head::Unadmitted { since: None },
             submitted: 0,
             retired: 0,
             failure: None,
@@ -134,23 +133,11 @@ impl Queue {
         let entry = &mut self.entries[self.fed];
         let mut submitted = match self.head {
             Head::Admitted { submitted } => submitted,
-            Head::Fresh => {
-                if entry
-                    .operation
-                    .admit(entry.ticket, Duration::ZERO)?
-                    .is_pending()
-                {
-                    self.head = Head::PendingSince(Instant::now());
-                    return Ok(false);
-                }
-                0
-            }
-            Head::PendingSince(since) => {
-                if entry
-                    .operation
-                    .admit(entry.ticket, since.elapsed())?
-                    .is_pending()
-                {
+            Head::Unadmitted { since } => {
+                let waited = since.map(|since| since.elapsed());
+                if entry.operation.admit(entry.ticket, waited)?.is_pending() {
+                    let since = since.or_else(|| Some(Instant::now()));
+                    self.head = Head::Unadmitted { since };
                     return Ok(false);
                 }
                 0
@@ -171,7 +158,7 @@ impl Queue {
         }
         entry.end = self.submitted;
         self.fed += 1;
-        self.head = Head::Fresh;
+        self.head = Head::Unadmitted { since: None };
         Ok(true)
     }
 
