@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use jumar_hal::ReduceOp;
+
 /// An operation that all ranks of a communicator call together.
 ///
 /// Each works on *blocks* of equally many elements.
@@ -18,6 +20,30 @@ pub enum Collective {
     AllToAll,
     /// Every rank gets the root's block.
     Broadcast,
+}
+
+/// A [`Collective`] with its operator or its root, for programs that pick one at run time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Call {
+    pub(crate) collective: Collective,
+    pub(crate) op: ReduceOp,
+    pub(crate) root: usize,
+}
+
+impl Call {
+    /// What the collective does not take, operator or root, is ignored.
+    #[inline]
+    pub const fn new(collective: Collective, op: ReduceOp, root: usize) -> Self {
+        Self {
+            collective,
+            op: if collective.reduces() {
+                op
+            } else {
+                ReduceOp::Sum
+            },
+            root: if collective.has_root() { root } else { 0 },
+        }
+    }
 }
 
 impl Collective {

@@ -1,14 +1,41 @@
-//! Collective communication for Ascend NPUs.
+//! Collective communication for Ascend NPUs, with a register-accurate mock that runs in any CI.
+//!
+//! A [`Communicator`] runs collectives over the [`hal`], whose [`Npu`] can be a device of a
+//! [`mock::Machine`]. For tests, [`testing::Cluster`] sets all of that up:
+//!
+//! ```
+//! use jumar::ReduceOp;
+//! use jumar::testing::Cluster;
+//!
+//! let cluster = Cluster::new(8)?;
+//! let sums = cluster.run(|rank| {
+//!     let data = rank.npu.upload(&[rank.id as f32; 1024])?;
+//!     rank.comm.all_reduce(&data, &data, ReduceOp::Sum, &rank.stream)?;
+//!     Ok(data)
+//! })?;
+//! for sum in sums {
+//!     assert_eq!(sum.to_vec::<f32>()?, [28.0; 1024]);
+//! }
+//! # Ok::<(), jumar::Error>(())
+//! ```
 
 mod algorithms;
 mod collective;
+mod comm;
 mod plan;
+pub mod testing;
 pub mod topology;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use algorithms::algorithm_names;
-pub use collective::Collective;
+pub use collective::{Call, Collective};
+pub use comm::{Communicator, Config, Rendezvous, Transport, Window};
+pub use half::{bf16, f16};
+pub use jumar_hal::{
+    Buffer, Chip, DataType, Element, Error, ErrorKind, Npu, ReduceOp, Result, Slice, Stream,
+};
+pub use {jumar_hal as hal, jumar_mock as mock, jumar_tables as tables};
 
 /// A panic elsewhere must not keep resources from being released.
 #[inline]

@@ -8,9 +8,16 @@ pub(super) fn doubling(size: u32) -> Vec<Vec<Send>> {
     let distances = std::iter::successors(Some(1), |distance| Some(2 * distance));
     let step = |to: u32| {
         let count = to.min(size - to);
-        vec![Send { to, first: size + 1 - count, count }]
+        vec![Send {
+            to,
+            first: size + 1 - count,
+            count,
+        }]
     };
-    distances.take_while(|&distance| distance < size).map(step).collect()
+    distances
+        .take_while(|&distance| distance < size)
+        .map(step)
+        .collect()
 }
 
 pub(super) fn build(draft: &mut Draft<'_>) -> Built {

@@ -12,7 +12,9 @@ pub(super) fn build(draft: &mut Draft<'_>) -> Built {
     ranks.sort_by_key(|&rank| (place(rank).super_pod, place(rank).server));
     let common_size = |key: &dyn Fn(Rank) -> u32| {
         let mut sizes = ranks.chunk_by(|&a, &b| key(a) == key(b)).map(<[_]>::len);
-        sizes.next().filter(|&first| sizes.all(|size| size == first))
+        sizes
+            .next()
+            .filter(|&first| sizes.all(|size| size == first))
     };
     let per_server = common_size(&|rank| place(rank).server);
     let per_server = per_server.ok_or(Unfit::Shape("its servers must be of one size"))?;
@@ -27,8 +29,11 @@ pub(super) fn build(draft: &mut Draft<'_>) -> Built {
         let (pod, rest) = (position % pods, position / pods);
         ranks[pod * per_pod + rest % servers * per_server + rest / servers]
     };
-    let levels: [(usize, Rule); 3] =
-        [(pods, bruck::doubling), (servers, bruck::doubling), (per_server, mesh::direct)];
+    let levels: [(usize, Rule); 3] = [
+        (pods, bruck::doubling),
+        (servers, bruck::doubling),
+        (per_server, mesh::direct),
+    ];
     let grid = Grid {
         levels: levels.map(|(size, rule)| (size as u32, rule)).into(),
         ranks: (0..ranks.len()).map(at).collect(),

@@ -9,37 +9,55 @@ pub(super) fn build(draft: &mut Draft<'_>) -> Built {
     let whole = |area: Area, rank| area.of(rank, 0..ranks);
     match draft.goal.collective {
         Collective::AllReduce => {
-            fold(draft, |rank| Area::Input.at(rank, 0), Area::Output.at(hub, 0))?;
+            fold(
+                draft,
+                |rank| Area::Input.at(rank, 0),
+                Area::Output.at(hub, 0),
+            )?;
             hand_out(draft, |rank| Area::Output.at(rank, 0))
         }
         Collective::AllGather => {
-            for_all(draft, |rank| Move::copy(Area::Input.at(rank, 0), Area::Output.at(hub, rank)))?;
+            for_all(draft, |rank| {
+                Move::copy(Area::Input.at(rank, 0), Area::Output.at(hub, rank))
+            })?;
             hand_out(draft, |rank| whole(Area::Output, rank))
         }
         Collective::ReduceScatter => {
-            fold(draft, |rank| whole(Area::Input, rank), whole(Area::Scratch, hub))?;
-            for_all(draft, |rank| Move::copy(Area::Scratch.at(hub, rank), Area::Output.at(rank, 0)))
+            fold(
+                draft,
+                |rank| whole(Area::Input, rank),
+                whole(Area::Scratch, hub),
+            )?;
+            for_all(draft, |rank| {
+                Move::copy(Area::Scratch.at(hub, rank), Area::Output.at(rank, 0))
+            })
         }
         Collective::AllToAll => {
             if ranks.checked_mul(ranks).is_none() {
                 return Err(super::Unfit::TooLarge);
             }
             let row = |rank: Rank| Area::Scratch.of(hub, rank * ranks..(rank + 1) * ranks);
-            for_all(draft, |rank| Move::copy(whole(Area::Input, rank), row(rank)))?;
+            for_all(draft, |rank| {
+                Move::copy(whole(Area::Input, rank), row(rank))
+            })?;
             draft.ranks_from(hub).try_for_each(|to| {
-                for_all(draft, |from| Move::copy(row(from).part(to..to + 1), Area::Output.at(to, from)))
+                for_all(draft, |from| {
+                    Move::copy(row(from).part(to..to + 1), Area::Output.at(to, from))
+                })
             })
         }
-        Collective::Broadcast => {
-            for_all(draft, |rank| Move::copy(Area::Input.at(hub, 0), Area::Output.at(rank, 0)))
-        }
+        Collective::Broadcast => for_all(draft, |rank| {
+            Move::copy(Area::Input.at(hub, 0), Area::Output.at(rank, 0))
+        }),
     }
 }
 
 /// Has the hub make one move for each rank, its own first.
 fn for_all(draft: &mut Draft<'_>, step: impl Fn(Rank) -> Move) -> Built {
     let hub = draft.goal.root;
-    draft.ranks_from(hub).try_for_each(|rank| draft.add(hub, step(rank)))
+    draft
+        .ranks_from(hub)
+        .try_for_each(|rank| draft.add(hub, step(rank)))
 }
 
 fn fold(draft: &mut Draft<'_>, input: impl Fn(Rank) -> Chunks, to: Chunks) -> Built {

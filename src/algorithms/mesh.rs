@@ -7,7 +7,11 @@ use crate::plan::{Area, Move};
 
 /// Each member gives its block to all others at once.
 pub(super) fn direct(size: u32) -> Vec<Vec<Send>> {
-    let send = |to| Send { to, first: 0, count: 1 };
+    let send = |to| Send {
+        to,
+        first: 0,
+        count: 1,
+    };
     vec![(1..size).map(send).collect()]
 }
 
@@ -22,7 +26,10 @@ pub(super) fn one_shot(draft: &mut Draft<'_>) -> Built {
                 draft.add(rank, Move { from, to, reduces })
             })?,
             Collective::AllToAll => draft.ranks_from(rank).try_for_each(|peer| {
-                draft.add(rank, Move::copy(Area::Input.at(rank, peer), Area::Output.at(peer, rank)))
+                draft.add(
+                    rank,
+                    Move::copy(Area::Input.at(rank, peer), Area::Output.at(peer, rank)),
+                )
             })?,
             _ => return rule::flat(draft, direct),
         }
@@ -37,10 +44,15 @@ pub(super) fn two_shot(draft: &mut Draft<'_>) -> Built {
         Collective::Broadcast => {
             draft.chunks_per_block = draft.goal.ranks;
             draft.ranks_from(0).try_for_each(|rank| {
-                let (source, own) = (Area::Input.at(draft.goal.root, rank), Area::Output.at(rank, rank));
+                let (source, own) = (
+                    Area::Input.at(draft.goal.root, rank),
+                    Area::Output.at(rank, rank),
+                );
                 draft.add(rank, Move::copy(source, own))?;
                 let mut peers = draft.ranks_from(rank).skip(1);
-                peers.try_for_each(|peer| draft.add(rank, Move::copy(own, Area::Output.at(peer, rank))))
+                peers.try_for_each(|peer| {
+                    draft.add(rank, Move::copy(own, Area::Output.at(peer, rank)))
+                })
             })
         }
         _ => Err(Unfit::Collective),

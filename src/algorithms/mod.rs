@@ -12,7 +12,10 @@ mod rule;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::fmt;
+
+use jumar_hal::ErrorKind;
 
 use crate::plan::{Goal, Layout, Move, Rank, Steps};
 use crate::topology::Topology;
@@ -62,16 +65,30 @@ pub fn algorithm_names() -> impl Iterator<Item = &'static str> {
     REGISTRY.iter().map(|algorithm| algorithm.name)
 }
 
-/// The name or family that `text` spells.
-pub(crate) fn find_name(text: &str) -> Option<&'static str> {
-    let family = |name: &'static str| name.split('-').next().unwrap_or(name);
-    let mut spellings = algorithm_names().flat_map(|name| [name, family(name)]);
-    spellings.find(|spelling| spelling.eq_ignore_ascii_case(&text.replace('_', "-")))
+/// Every name and every family, once.
+pub(crate) fn spellings() -> impl Iterator<Item = &'static str> {
+    let families = algorithm_names().filter_map(|name| Some(name.split_once('-')?.0));
+    algorithm_names().chain(families.collect::<BTreeSet<_>>())
+}
+
+/// The name or family that `text` spells, or `None` for `auto`.
+pub(crate) fn find_name(text: &str) -> jumar_hal::Result<Option<&'static str>> {
+    let wanted = text.to_ascii_lowercase().replace('_', "-");
+    let found = spellings().find(|&spelling| spelling == wanted);
+    if found.is_some() || wanted == "auto" {
+        return Ok(found);
+    }
+    let known = spellings().collect::<Vec<_>>().join(", ");
+    Err(ErrorKind::InvalidArgument.because(format_args!(
+        "there is no algorithm {text:?}: expected one of auto, {known}"
+    )))
 }
 
 /// The algorithms with this name or of this family, or all.
 pub(crate) fn named(name: Option<&str>) -> impl Iterator<Item = &'static Algorithm> {
-    REGISTRY.iter().filter(move |algorithm| algorithm.name.starts_with(name.unwrap_or("")))
+    REGISTRY
+        .iter()
+        .filter(move |algorithm| algorithm.name.starts_with(name.unwrap_or("")))
 }
 
 impl Algorithm {
@@ -80,7 +97,12 @@ impl Algorithm {
     }
 
     /// Gives up as soon as there are more than `max_moves`.
-    pub(crate) fn steps(&self, goal: Goal, topology: &Topology, max_moves: usize) -> Result<Steps, Unfit> {
+    pub(crate) fn steps(
+        &self,
+        goal: Goal,
+        topology: &Topology,
+        max_moves: usize,
+    ) -> Result<Steps, Unfit> {
         let mut draft = Draft {
             goal,
             topology,
@@ -107,7 +129,10 @@ impl Draft<'_> {
     /// Has rank `by` issue `step`, after its other moves of this step.
     fn add(&mut self, by: Rank, step: Move) -> Built {
         self.moves_left = self.moves_left.checked_sub(1).ok_or(Unfit::TooLarge)?;
-        self.steps.last_mut().ok_or(Unfit::TooLarge)?.push((by, step));
+        self.steps
+            .last_mut()
+            .ok_or(Unfit::TooLarge)?
+            .push((by, step));
         Ok(())
     }
 

@@ -7,7 +7,13 @@ use crate::plan::{Area, Move};
 
 /// Each member passes on the block that it got last.
 fn round(size: u32) -> Vec<Vec<Send>> {
-    let step = |behind| vec![Send { to: 1, first: size - behind, count: 1 }];
+    let step = |behind| {
+        vec![Send {
+            to: 1,
+            first: size - behind,
+            count: 1,
+        }]
+    };
     (0..size - 1).map(step).collect()
 }
 
@@ -27,11 +33,17 @@ fn all_to_all(draft: &mut Draft<'_>) -> Built {
         Area::Scratch.of(rank, row + first..row + end)
     };
     for rank in draft.ranks_from(0) {
-        draft.add(rank, Move::copy(Area::Input.at(rank, rank), Area::Output.at(rank, rank)))?;
+        draft.add(
+            rank,
+            Move::copy(Area::Input.at(rank, rank), Area::Output.at(rank, rank)),
+        )?;
         for (blocks, slot) in [(rank + 1..ranks, 1), (0..rank, ranks - rank)] {
             let from = Area::Input.of(rank, blocks);
             if from.len > 0 {
-                draft.add(rank, Move::copy(from, slots(rank, 0, slot, slot + from.len)))?;
+                draft.add(
+                    rank,
+                    Move::copy(from, slots(rank, 0, slot, slot + from.len)),
+                )?;
             }
         }
     }

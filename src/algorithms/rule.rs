@@ -61,7 +61,13 @@ impl Grid {
         // position keeps each handover in one piece.
         let by_position = |positions| vec![positions];
         let in_order = self.ranks.is_sorted();
-        let by_rank = |positions| if in_order { vec![positions] } else { self.blocks_at(positions) };
+        let by_rank = |positions| {
+            if in_order {
+                vec![positions]
+            } else {
+                self.blocks_at(positions)
+            }
+        };
         match draft.goal.collective {
             Collective::AllReduce => {
                 draft.chunks_per_block = draft.goal.ranks;
@@ -70,7 +76,10 @@ impl Grid {
             }
             Collective::AllGather => {
                 for rank in draft.ranks_from(0) {
-                    draft.add(rank, Move::copy(Area::Input.at(rank, 0), Area::Output.at(rank, rank)))?;
+                    draft.add(
+                        rank,
+                        Move::copy(Area::Input.at(rank, 0), Area::Output.at(rank, rank)),
+                    )?;
                 }
                 self.all_gather(draft, &by_rank)
             }
@@ -91,7 +100,11 @@ impl Grid {
         let mut rounds = Vec::new();
         let mut unit = 1;
         for &(size, rule) in &self.levels {
-            rounds.extend(rule(size).into_iter().map(|sends| Round { size, unit, sends }));
+            rounds.extend(
+                rule(size)
+                    .into_iter()
+                    .map(|sends| Round { size, unit, sends }),
+            );
             unit *= size;
         }
         rounds
@@ -107,11 +120,14 @@ impl Grid {
             let first = (member + send.first) % size;
             let end = first + send.count;
             let parts = [first..end.min(size), 0..end.saturating_sub(size)];
-            parts.into_iter().filter(|part| !part.is_empty()).map(move |part| Handover {
-                from: self.ranks[position as usize],
-                to: self.ranks[to as usize],
-                positions: base + part.start * unit..base + part.end * unit,
-            })
+            parts
+                .into_iter()
+                .filter(|part| !part.is_empty())
+                .map(move |part| Handover {
+                    from: self.ranks[position as usize],
+                    to: self.ranks[to as usize],
+                    positions: base + part.start * unit..base + part.end * unit,
+                })
         })
     }
 
@@ -121,7 +137,12 @@ impl Grid {
 
     fn all_gather(&self, draft: &mut Draft<'_>, chunks_at: &ChunksAt<'_>) -> Built {
         for round in self.rounds() {
-            for Handover { from, to, positions } in self.all_handovers(&round) {
+            for Handover {
+                from,
+                to,
+                positions,
+            } in self.all_handovers(&round)
+            {
                 for chunks in chunks_at(positions) {
                     let own = Area::Output.of(from, chunks.clone());
                     draft.add(from, Move::copy(own, Area::Output.of(to, chunks)))?;
@@ -138,7 +159,12 @@ impl Grid {
             started: vec![RangeSet::new(); self.ranks.len()],
         };
         for round in self.rounds().iter().rev() {
-            for Handover { from, to, positions } in self.all_handovers(round) {
+            for Handover {
+                from,
+                to,
+                positions,
+            } in self.all_handovers(round)
+            {
                 for chunks in chunks_at(positions) {
                     partials.accumulate(draft, from, to, chunks)?;
                 }
@@ -155,14 +181,26 @@ impl Grid {
     /// Receivers pull, so that they all work at once.
     fn broadcast(&self, draft: &mut Draft<'_>) -> Built {
         let root = draft.goal.root;
-        let data = |rank| if rank == root { Area::Input } else { Area::Output }.at(rank, 0);
+        let data = |rank| {
+            if rank == root {
+                Area::Input
+            } else {
+                Area::Output
+            }
+            .at(rank, 0)
+        };
         draft.add(root, Move::copy(data(root), Area::Output.at(root, 0)))?;
         let mut positions = vec![0; self.ranks.len()];
-        (0..).zip(&self.ranks).for_each(|(position, &rank)| positions[rank as usize] = position);
+        (0..)
+            .zip(&self.ranks)
+            .for_each(|(position, &rank)| positions[rank as usize] = position);
         let mut holders = vec![root];
         for round in self.rounds() {
-            let sent = holders.iter().flat_map(|&rank| self.handovers(&round, positions[rank as usize]));
-            let wanted = sent.filter(|handover| handover.positions.contains(&positions[root as usize]));
+            let sent = holders
+                .iter()
+                .flat_map(|&rank| self.handovers(&round, positions[rank as usize]));
+            let wanted =
+                sent.filter(|handover| handover.positions.contains(&positions[root as usize]));
             for Handover { from, to, .. } in wanted.collect::<Vec<_>>() {
                 draft.add(to, Move::copy(data(from), data(to)))?;
                 holders.push(to);
@@ -183,12 +221,22 @@ struct Partials {
 
 impl Partials {
     /// Has `rank` add the partials of `peer` to its own.
-    fn accumulate(&mut self, draft: &mut Draft<'_>, rank: Rank, peer: Rank, chunks: Range<u32>) -> Built {
+    fn accumulate(
+        &mut self,
+        draft: &mut Draft<'_>,
+        rank: Rank,
+        peer: Rank,
+        chunks: Range<u32>,
+    ) -> Built {
         self.start(draft, rank, chunks.clone())?;
         let started = &self.started[peer as usize];
-        let partial = started.overlapping(&chunks).map(|part| self.work.of(peer, clip(part, &chunks)));
+        let partial = started
+            .overlapping(&chunks)
+            .map(|part| self.work.of(peer, clip(part, &chunks)));
         let fresh = started.gaps(&chunks).map(|gap| Area::Input.of(peer, gap));
-        let mut moves = partial.chain(fresh).flat_map(|from| self.moves_home(rank, from));
+        let mut moves = partial
+            .chain(fresh)
+            .flat_map(|from| self.moves_home(rank, from));
         moves.try_for_each(|(from, to)| draft.add(rank, Move::reduce(from, to)))
     }
 
@@ -203,13 +251,28 @@ impl Partials {
 
     /// Pairs the parts of `from` with where `rank` keeps those chunks. Where the work is done in
     /// scratch, its own block goes straight to the output.
-    fn moves_home(&self, rank: Rank, from: Chunks) -> impl Iterator<Item = (Chunks, Chunks)> + use<> {
+    fn moves_home(
+        &self,
+        rank: Rank,
+        from: Chunks,
+    ) -> impl Iterator<Item = (Chunks, Chunks)> + use<> {
         let (work, all) = (self.work, from.range());
-        let own = if work == Area::Scratch { rank..rank + 1 } else { 0..0 };
+        let own = if work == Area::Scratch {
+            rank..rank + 1
+        } else {
+            0..0
+        };
         let parts = [0..own.start, own.clone(), own.end..u32::MAX].map(|part| clip(&part, &all));
-        parts.into_iter().filter(|part| !part.is_empty()).map(move |part| {
-            let home = if part == own { Area::Output.at(rank, 0) } else { work.of(rank, part.clone()) };
-            (from.area.of(from.rank, part), home)
-        })
+        parts
+            .into_iter()
+            .filter(|part| !part.is_empty())
+            .map(move |part| {
+                let home = if part == own {
+                    Area::Output.at(rank, 0)
+                } else {
+                    work.of(rank, part.clone())
+                };
+                (from.area.of(from.rank, part), home)
+            })
     }
 }

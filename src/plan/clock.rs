@@ -43,7 +43,10 @@ const MAX_RECENT: usize = 8;
 
 impl Clock {
     pub(super) fn knows(&self, event: Event) -> bool {
-        let shared = self.shared.as_ref().and_then(|times| times.get(event.rank as usize));
+        let shared = self
+            .shared
+            .as_ref()
+            .and_then(|times| times.get(event.rank as usize));
         let covers = |known: &Event| known.rank == event.rank && known.time >= event.time;
         shared.is_some_and(|&time| time >= event.time) || self.recent.iter().any(covers)
     }
@@ -72,7 +75,9 @@ impl Clock {
             (Some(ours), Some(theirs)) => {
                 let ours = Rc::make_mut(ours);
                 ours.resize(ours.len().max(theirs.len()), 0);
-                ours.iter_mut().zip(theirs.iter()).for_each(|(our, &their)| *our = their.max(*our));
+                ours.iter_mut()
+                    .zip(theirs.iter())
+                    .for_each(|(our, &their)| *our = their.max(*our));
             }
         }
         other.recent.iter().for_each(|&event| self.learn(event));

@@ -23,9 +23,15 @@ impl Load {
         let (mut all_chunks, mut serial_chunks) = (0, 0);
         let mut by_rank = vec![0u64; plan.programs.len()];
         for moves in &steps.steps {
-            moves.iter().for_each(|(by, step)| by_rank[*by as usize] += u64::from(step.to.len));
-            let taken = moves.iter().map(|(by, _)| std::mem::take(&mut by_rank[*by as usize]));
-            let (sum, most) = taken.fold((0, 0), |(sum, most), chunks| (sum + chunks, chunks.max(most)));
+            moves
+                .iter()
+                .for_each(|(by, step)| by_rank[*by as usize] += u64::from(step.to.len));
+            let taken = moves
+                .iter()
+                .map(|(by, _)| std::mem::take(&mut by_rank[*by as usize]));
+            let (sum, most) = taken.fold((0, 0), |(sum, most), chunks| {
+                (sum + chunks, chunks.max(most))
+            });
             (all_chunks, serial_chunks) = (all_chunks + sum, serial_chunks + most);
         }
         let tasks = plan.programs.iter().map(Vec::len);
@@ -39,7 +45,10 @@ impl Load {
 
     /// The time for `runs` runs that together move `chunk_bytes` for each chunk.
     pub(crate) fn time_ns(self, costs: Costs, runs: u64, chunk_bytes: u64) -> f64 {
-        let (task_ns, chunk_ns) = (runs as f64 * costs.task_ns, chunk_bytes as f64 / costs.bytes_per_ns);
+        let (task_ns, chunk_ns) = (
+            runs as f64 * costs.task_ns,
+            chunk_bytes as f64 / costs.bytes_per_ns,
+        );
         let Some(cores) = costs.shared_cores else {
             return self.serial_tasks * task_ns + self.serial_chunks * chunk_ns;
         };
@@ -50,7 +59,11 @@ impl Load {
 
     /// No plan with this many moves takes less time.
     pub(crate) fn least_ns(costs: Costs, moves: usize, ranks: u32) -> f64 {
-        let at_once = if costs.shared_cores.is_some() { 1 } else { ranks };
+        let at_once = if costs.shared_cores.is_some() {
+            1
+        } else {
+            ranks
+        };
         moves as f64 / f64::from(at_once) * costs.task_ns
     }
 }

@@ -17,6 +17,9 @@ use crate::topology::Topology;
 /// Algorithms with more moves than this for each rank are considered only if there is no other.
 const LEAN_MOVES_PER_RANK: usize = 160;
 
+/// Chunks are kept to whole cache lines where they can be.
+pub(crate) const LINE_BYTES: u64 = 64;
+
 pub(crate) struct Menu {
     topology: Topology,
     buffers: Buffers,
@@ -37,7 +40,8 @@ struct Candidate {
 pub(crate) struct Choice {
     pub(crate) algorithm: &'static str,
     pub(crate) plan: Arc<Plan>,
-    /// The most elements of each block that one run covers.
+    /// The most elements of each block that one run covers. Scratch holds their chunks, even
+    /// when those longer than a cache line are rounded up to whole lines.
     pub(crate) piece: u64,
 }
 
@@ -83,7 +87,9 @@ impl Menu {
             built = build(name, MAX_MOVES);
         }
         if let Some(unfit) = best_excuse(&built) {
-            let able = build(None, MAX_MOVES).into_iter().filter(|(_, steps)| steps.is_ok());
+            let able = build(None, MAX_MOVES)
+                .into_iter()
+                .filter(|(_, steps)| steps.is_ok());
             let able: Vec<_> = able.map(|(algorithm, _)| algorithm.name).collect();
             let instead = match able[..] {
                 [] => String::new(),
@@ -132,7 +138,11 @@ impl Menu {
                 continue;
             };
             let chunk = size.count.div_ceil(plan.layout.chunks_per_block.into());
-            let time_ns = load.time_ns(costs, size.count.div_ceil(piece), chunk * size.element_bytes);
+            let time_ns = load.time_ns(
+                costs,
+                size.count.div_ceil(piece),
+                chunk * size.element_bytes,
+            );
             if best.is_none_or(|(best_ns, ..)| time_ns < best_ns) {
                 best = Some((time_ns, candidate, piece));
             }
@@ -153,18 +163,23 @@ impl Menu {
 
 /// Why nothing was built, if nothing was.
 fn best_excuse(built: &[(&Algorithm, Result<Steps, Unfit>)]) -> Option<Unfit> {
-    let excuses: Option<Vec<Unfit>> = built.iter().map(|(_, steps)| steps.as_ref().err().copied()).collect();
+    let excuses: Option<Vec<Unfit>> = built
+        .iter()
+        .map(|(_, steps)| steps.as_ref().err().copied())
+        .collect();
     excuses?.into_iter().max()
 }
 
 /// The elements of each block that fit in scratch at once, if any do.
 fn piece_of(plan: &Plan, size: Size) -> Option<u64> {
-    /// Chunks are kept to whole cache lines where they can be.
-    const LINE: u64 = 64;
     let Some(bytes) = size.scratch_bytes.checked_div(plan.scratch_chunks.into()) else {
         return Some(size.count);
     };
-    let bytes = if bytes >= LINE { bytes / LINE * LINE } else { bytes };
+    let bytes = if bytes >= LINE_BYTES {
+        bytes / LINE_BYTES * LINE_BYTES
+    } else {
+        bytes
+    };
     let piece = bytes / size.element_bytes * u64::from(plan.layout.chunks_per_block);
     (piece > 0).then_some(piece.min(size.count))
 }
@@ -188,6 +203,9 @@ impl Candidate {
                 ErrorKind::Internal.because(format_args!("{name} is not {property:?}: {violation}"))
             })
         };
-        self.proof.get_or_init(prove).clone().map(|()| Arc::clone(plan))
+        self.proof
+            .get_or_init(prove)
+            .clone()
+            .map(|()| Arc::clone(plan))
     }
 }

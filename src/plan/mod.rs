@@ -11,8 +11,10 @@ pub(crate) mod menu;
 pub(crate) mod passes;
 mod routes;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 pub(crate) use routes::Routes;
 
@@ -95,6 +97,8 @@ pub(crate) struct Plan {
     pub(crate) layout: Layout,
     pub(crate) scratch_chunks: u32,
     pub(crate) programs: Vec<Vec<Op>>,
+    /// For each rank, who touches which of its buffers.
+    visitors: OnceLock<Vec<BTreeSet<(Rank, Area)>>>,
 }
 
 /// Where a call's buffers are, as far as that shapes its plan.
@@ -104,6 +108,43 @@ pub(crate) enum Buffers {
     Plain,
     /// Peers read and write them.
     Registered { in_place: bool },
+}
+
+impl Plan {
+    pub(crate) fn new(layout: Layout, scratch_chunks: u32, programs: Vec<Vec<Op>>) -> Self {
+        Self {
+            layout,
+            scratch_chunks,
+            programs,
+            visitors: OnceLock::new(),
+        }
+    }
+
+    /// The other ranks that touch the memory of `owner`, each with the buffer that it touches.
+    pub(crate) fn visitors(&self, owner: Rank) -> impl Iterator<Item = (Rank, Area)> {
+        let index = || {
+            let mut visitors = vec![BTreeSet::new(); self.programs.len()];
+            for (rank, program) in (0..).zip(&self.programs) {
+                let ends = program.iter().filter_map(Op::as_move).flat_map(Move::ends);
+                for end in ends.filter(|end| end.rank != rank) {
+                    visitors[end.rank as usize].insert((rank, end.area));
+                }
+            }
+            visitors
+        };
+        self.visitors.get_or_init(index)[owner as usize]
+            .iter()
+            .copied()
+    }
+}
+
+impl Op {
+    pub(crate) fn as_move(&self) -> Option<Move> {
+        match *self {
+            Self::Move(step) => Some(step),
+            Self::Record { .. } | Self::Wait { .. } => None,
+        }
+    }
 }
 
 impl Layout {
@@ -163,7 +204,10 @@ impl Chunks {
 
     /// The part that `within`, counted from the first chunk, picks.
     pub(crate) fn part(self, within: Range<u32>) -> Self {
-        self.area.of(self.rank, self.first + within.start..self.first + within.end)
+        self.area.of(
+            self.rank,
+            self.first + within.start..self.first + within.end,
+        )
     }
 }
 

@@ -16,7 +16,11 @@ pub(crate) struct Routes {
 
 impl Routes {
     pub(crate) fn of(topology: &Topology) -> Self {
-        let ranks = if topology.is_complete() { 0 } else { topology.ranks() };
+        let ranks = if topology.is_complete() {
+            0
+        } else {
+            topology.ranks()
+        };
         let neighbours = |rank| topology.neighbours(rank).map(|peer| peer as Rank).collect();
         Self::new((0..ranks).map(neighbours).collect())
     }

@@ -54,6 +54,8 @@ pub struct Topology(Arc<Machine>);
 struct Machine {
     placement: Placement,
     wiring: Wiring,
+    /// Whether a rank table says which device each rank has.
+    is_listed: bool,
     is_complete: OnceLock<bool>,
     digest: OnceLock<u64>,
 }
@@ -70,7 +72,11 @@ impl Topology {
         if !(1..=MAX_RANKS).contains(&ranks) {
             return Err(TopologyError::RankCount(ranks));
         }
-        Ok(Self::tiered(preset.placement(ranks), preset, Vec::new()))
+        let wiring = Wiring::Tiers(Tiers {
+            preset,
+            device_ips: Vec::new(),
+        });
+        Ok(Self::new(preset.placement(ranks), wiring, false))
     }
 
     /// The machine of a rank table, on the chip that its format implies.
@@ -118,7 +124,7 @@ impl Topology {
     }
 
     fn tiered(placement: Placement, preset: Preset, device_ips: Vec<Option<IpAddr>>) -> Self {
-        Self::new(placement, Wiring::Tiers(Tiers { preset, device_ips }))
+        Self::new(placement, Wiring::Tiers(Tiers { preset, device_ips }), true)
     }
 
     fn described(
@@ -133,13 +139,14 @@ impl Topology {
             let omissions = text::abridge(graph.omissions(&placement), "; ");
             return Err(TopologyError::Disconnected { parts, omissions });
         }
-        Ok(Self::new(placement, Wiring::Graph(graph, reach)))
+        Ok(Self::new(placement, Wiring::Graph(graph, reach), true))
     }
 
-    fn new(placement: Placement, wiring: Wiring) -> Self {
+    fn new(placement: Placement, wiring: Wiring, is_listed: bool) -> Self {
         Self(Arc::new(Machine {
             placement,
             wiring,
+            is_listed,
             is_complete: OnceLock::new(),
             digest: OnceLock::new(),
         }))
@@ -151,6 +158,11 @@ impl Topology {
             Wiring::Tiers(tiers) => tiers.preset.chip(),
             Wiring::Graph(..) => Chip::Ascend950,
         }
+    }
+
+    /// Whether a file says which device each rank has. A preset's ranks can take any.
+    pub(crate) fn names_devices(&self) -> bool {
+        self.0.is_listed
     }
 
     /// How many ranks there are.

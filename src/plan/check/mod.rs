@@ -96,7 +96,8 @@ impl Form<'_> {
     fn check(&self) -> Verdict {
         let (programs, ranks) = (self.plan.programs.len(), self.plan.layout.goal.ranks);
         if programs != ranks as usize {
-            return Property::WellFormed.fails(format_args!("{programs} programs for {ranks} ranks"));
+            return Property::WellFormed
+                .fails(format_args!("{programs} programs for {ranks} ranks"));
         }
         for (rank, program) in (0..).zip(&self.plan.programs) {
             for (index, op) in program.iter().enumerate() {
@@ -110,7 +111,8 @@ impl Form<'_> {
                     }
                 };
                 if let Some(fault) = fault {
-                    return Property::WellFormed.fails(format_args!("{}: {fault}", At(rank, index)));
+                    return Property::WellFormed
+                        .fails(format_args!("{}: {fault}", At(rank, index)));
                 }
             }
         }
@@ -127,10 +129,20 @@ impl Form<'_> {
     fn fault_in(&self, rank: Rank, step: Move) -> Option<String> {
         let Move { from, to, reduces } = step;
         let layout = self.plan.layout;
-        if let Some(fault) = step.ends().into_iter().find_map(|end| self.fault_at(rank, end)) {
+        if let Some(fault) = step
+            .ends()
+            .into_iter()
+            .find_map(|end| self.fault_at(rank, end))
+        {
             return Some(fault);
         }
-        let [source, target] = step.ends().map(|end| if self.in_place { layout.in_place(end) } else { end });
+        let [source, target] = step.ends().map(|end| {
+            if self.in_place {
+                layout.in_place(end)
+            } else {
+                end
+            }
+        });
         let overlap = (source.rank, source.area) == (target.rank, target.area)
             && !super::clip(&source.range(), &target.range()).is_empty();
         let fault = match () {
@@ -146,10 +158,20 @@ impl Form<'_> {
 
     fn fault_at(&self, rank: Rank, end: Chunks) -> Option<String> {
         let goal = self.plan.layout.goal;
-        let has_none = end.area == Area::Input && goal.collective.has_root() && end.rank != goal.root;
-        let size = self.plan.layout.chunks(end.area).unwrap_or(self.plan.scratch_chunks);
+        let has_none =
+            end.area == Area::Input && goal.collective.has_root() && end.rank != goal.root;
+        let size = self
+            .plan
+            .layout
+            .chunks(end.area)
+            .unwrap_or(self.plan.scratch_chunks);
         let size = if has_none { 0 } else { size };
-        if end.len == 0 || end.first.checked_add(end.len).is_none_or(|last| last > size) {
+        if end.len == 0
+            || end
+                .first
+                .checked_add(end.len)
+                .is_none_or(|last| last > size)
+        {
             return Some(format!("{end} must lie within the {size} that there are"));
         }
         if self.buffers == Buffers::Plain && end.rank != rank && end.area != Area::Scratch {

@@ -64,7 +64,10 @@ fn check_balance(plan: &Plan) -> Verdict {
             }
         }
     }
-    match counts.into_iter().find(|(_, (records, waits))| records != waits) {
+    match counts
+        .into_iter()
+        .find(|(_, (records, waits))| records != waits)
+    {
         None => Ok(()),
         Some(((from, to, notify), (records, waits))) => Property::Balanced.fails(format_args!(
             "{notify} from rank {from} to rank {to} has {records} records and {waits} waits"
@@ -74,7 +77,9 @@ fn check_balance(plan: &Plan) -> Verdict {
 
 impl Run<'_> {
     fn current(&self, rank: Rank) -> Option<Op> {
-        self.plan.programs[rank as usize].get(self.next[rank as usize]).copied()
+        self.plan.programs[rank as usize]
+            .get(self.next[rank as usize])
+            .copied()
     }
 
     /// Runs the next operation of `rank`, if it has one that can run.
@@ -124,18 +129,25 @@ impl Run<'_> {
             return Ok(());
         }
         let At(rank, index) = at;
-        let is_ordered = |event: Event| event.rank == rank || self.clocks[rank as usize].knows(event);
+        let is_ordered =
+            |event: Event| event.rank == rank || self.clocks[rank as usize].knows(event);
         if let Some((end, other)) = self.accesses.conflicts(step).find(|&(_, e)| !is_ordered(e)) {
             let other = At(other.rank, other.index());
             return Property::RaceFree.fails(format_args!("{at} races with {other} on {end}"));
         }
-        if let Some(end) = step.ends().into_iter().find(|end| !is_ordered(Event::start(end.rank))) {
-            return Property::Contained
-                .fails(format_args!("{at} may touch {end} before that rank has started"));
+        if let Some(end) = step
+            .ends()
+            .into_iter()
+            .find(|end| !is_ordered(Event::start(end.rank)))
+        {
+            return Property::Contained.fails(format_args!(
+                "{at} may touch {end} before that rank has started"
+            ));
         }
         let event = Event::after(rank, index);
         self.accesses.add(step, event);
-        self.visits.extend(step.ends().map(|end| ((rank, end.rank), event)));
+        self.visits
+            .extend(step.ends().map(|end| ((rank, end.rank), event)));
         self.moves.push((at, step));
         Ok(())
     }
@@ -150,10 +162,15 @@ impl Run<'_> {
         let Some(stuck) = (0..ranks as Rank).find(|rank| awaited(rank).is_some()) else {
             return Ok(());
         };
-        let within = std::iter::successors(Some(stuck), awaited).nth(ranks).unwrap_or(stuck);
-        let rest = std::iter::successors(awaited(&within), awaited).take_while(|&rank| rank != within);
+        let within = std::iter::successors(Some(stuck), awaited)
+            .nth(ranks)
+            .unwrap_or(stuck);
+        let rest =
+            std::iter::successors(awaited(&within), awaited).take_while(|&rank| rank != within);
         let cycle = [within].into_iter().chain(rest).take(16);
-        let cycle: Vec<_> = cycle.map(|rank| At(rank, self.next[rank as usize]).to_string()).collect();
+        let cycle: Vec<_> = cycle
+            .map(|rank| At(rank, self.next[rank as usize]).to_string())
+            .collect();
         Property::Live.fails(format_args!(
             "deadlock: {} waits for rank {within}",
             cycle.join(" waits for ")
@@ -162,16 +179,20 @@ impl Run<'_> {
 
     /// What each rank must know by the time that it finishes.
     fn check_ends(&self) -> Verdict {
-        let knows = |rank: Rank, event: Event| event.rank == rank || self.clocks[rank as usize].knows(event);
+        let knows = |rank: Rank, event: Event| {
+            event.rank == rank || self.clocks[rank as usize].knows(event)
+        };
         for (&(visitor, owner), &event) in &self.visits {
             if !knows(owner, event) {
                 let at = At(visitor, event.index());
-                return Property::Contained
-                    .fails(format_args!("{at} may touch rank {owner} after that has finished"));
+                return Property::Contained.fails(format_args!(
+                    "{at} may touch rank {owner} after that has finished"
+                ));
             }
         }
         for (&(from, to, notify), flag) in &self.flags {
-            if matches!(notify, Notify::Early(_)) && flag.last_wait.is_some_and(|w| !knows(from, w)) {
+            if matches!(notify, Notify::Early(_)) && flag.last_wait.is_some_and(|w| !knows(from, w))
+            {
                 return Property::Composable.fails(format_args!(
                     "rank {from} may finish, and record {notify} of rank {to} again, while it is set"
                 ));

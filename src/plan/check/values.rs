@@ -56,7 +56,9 @@ impl Value {
 pub(super) fn check(plan: &Plan, in_place: bool, moves: &[(At, Move)]) -> Verdict {
     let layout = plan.layout;
     let Goal {
-        collective, ranks, root,
+        collective,
+        ranks,
+        root,
     } = layout.goal;
     let per_block = layout.chunks_per_block;
     let whole = |area: Area, rank| area.of(rank, 0..layout.chunks(area).unwrap_or(0));
@@ -86,7 +88,10 @@ pub(super) fn check(plan: &Plan, in_place: bool, moves: &[(At, Move)]) -> Verdic
             Collective::Broadcast => memory.expect(output, Value::new(weight_of(root), 1, 0))?,
             Collective::AllToAll => (0..ranks).try_for_each(|from| {
                 let block = output.part(from * per_block..(from + 1) * per_block);
-                memory.expect(block, Value::new(weight_of(from), 1, own - i64::from(block.first)))
+                memory.expect(
+                    block,
+                    Value::new(weight_of(from), 1, own - i64::from(block.first)),
+                )
             })?,
         }
     }
@@ -96,8 +101,15 @@ pub(super) fn check(plan: &Plan, in_place: bool, moves: &[(At, Move)]) -> Verdic
 impl Memory {
     /// The area's index, and how far chunk numbers lie above their own there.
     fn locate(&self, chunks: Chunks) -> (usize, u32) {
-        let place = if self.in_place { self.layout.in_place(chunks) } else { chunks };
-        (3 * place.rank as usize + place.area as usize, place.first - chunks.first)
+        let place = if self.in_place {
+            self.layout.in_place(chunks)
+        } else {
+            chunks
+        };
+        (
+            3 * place.rank as usize + place.area as usize,
+            place.first - chunks.first,
+        )
     }
 
     fn write(&mut self, chunks: Chunks, value: Value) {
@@ -115,22 +127,29 @@ impl Memory {
             return Err(chunks.part(within(gap)));
         }
         let parts = self.areas[area].overlapping(&range);
-        let seen = |(part, value): (_, &Value)| (within(clip(part, &range)), value.moved(-i64::from(above)));
+        let seen = |(part, value): (_, &Value)| {
+            (within(clip(part, &range)), value.moved(-i64::from(above)))
+        };
         Ok(parts.map(seen).collect())
     }
 
     fn run(&mut self, at: At, step: Move) -> Verdict {
         let read = |memory: &Self, chunks| {
             let unwritten = |gap| format!("{at} reads {gap}, which was never written");
-            memory.read(chunks).or_else(|gap| Property::Initialised.fails(unwritten(gap)))
+            memory
+                .read(chunks)
+                .or_else(|gap| Property::Initialised.fails(unwritten(gap)))
         };
         for (part, value) in read(self, step.from)? {
             let to = step.to.part(part);
             let value = value.moved(i64::from(step.to.first) - i64::from(step.from.first));
-            if to.area != Area::Scratch && value.shift % i64::from(self.layout.chunks_per_block) != 0 {
+            if to.area != Area::Scratch
+                && value.shift % i64::from(self.layout.chunks_per_block) != 0
+            {
                 // The end of a block may cut such a chunk off.
-                return Property::Correct
-                    .fails(format_args!("{at} puts data from elsewhere in a block into {to}"));
+                return Property::Correct.fails(format_args!(
+                    "{at} puts data from elsewhere in a block into {to}"
+                ));
             }
             if !step.reduces {
                 self.write(to, value);
@@ -139,8 +158,9 @@ impl Memory {
             for (part, mut sum) in read(self, to)? {
                 let to = to.part(part);
                 if sum.shift != value.shift {
-                    return Property::Correct
-                        .fails(format_args!("{at} reduces different chunks of the inputs into {to}"));
+                    return Property::Correct.fails(format_args!(
+                        "{at} reduces different chunks of the inputs into {to}"
+                    ));
                 }
                 sum.weight = sum.weight.wrapping_add(value.weight);
                 sum.inputs = sum.inputs.saturating_add(value.inputs);
@@ -159,14 +179,18 @@ impl Memory {
         let output = output.part(part);
         let rank_of = |weight| (0..self.layout.goal.ranks).find(|&rank| weight_of(rank) == weight);
         let fault = if found.shift != wanted.shift {
-            let [found, wanted] = [found, wanted].map(|value| i64::from(output.first) + value.shift);
+            let [found, wanted] =
+                [found, wanted].map(|value| i64::from(output.first) + value.shift);
             format!("starts at input chunk {found}, not {wanted}")
         } else if let Some(rank) = rank_of(wanted.weight.wrapping_sub(found.weight)) {
             format!("lacks the input of rank {rank}")
         } else if let Some(rank) = rank_of(found.weight.wrapping_sub(wanted.weight)) {
             format!("has the input of rank {rank} once too often")
         } else {
-            format!("holds {} inputs, which are not the {} wanted", found.inputs, wanted.inputs)
+            format!(
+                "holds {} inputs, which are not the {} wanted",
+                found.inputs, wanted.inputs
+            )
         };
         Property::Correct.fails(format_args!("{output} {fault}"))
     }

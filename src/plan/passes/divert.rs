@@ -12,7 +12,9 @@ pub(super) fn stage(steps: Steps) -> Steps {
     let mut diversion = Diversion::none(&steps);
     for &(by, step) in steps.moves() {
         let remote = step.ends().into_iter().filter(|end| end.rank != by);
-        remote.filter(|end| end.area != Area::Scratch).for_each(|end| diversion.add(end));
+        remote
+            .filter(|end| end.area != Area::Scratch)
+            .for_each(|end| diversion.add(end));
     }
     diversion.apply(steps)
 }
@@ -22,10 +24,15 @@ pub(super) fn protect_inputs(steps: Steps) -> Steps {
     let layout = steps.layout;
     let numbered = || {
         let steps = steps.steps.iter().enumerate();
-        steps.flat_map(|(step, moves)| (0..).zip(moves).map(move |(i, &(by, m))| ((step, i, by), m)))
+        steps.flat_map(|(step, moves)| {
+            (0..)
+                .zip(moves)
+                .map(move |(i, &(by, m))| ((step, i, by), m))
+        })
     };
     // Backwards, so that the first write of each chunk is the one that stays.
-    let mut first_writes = vec![RangeMap::<u32, (usize, u32, Rank)>::new(); layout.goal.ranks as usize];
+    let mut first_writes =
+        vec![RangeMap::<u32, (usize, u32, Rank)>::new(); layout.goal.ranks as usize];
     for (when, step) in numbered().collect::<Vec<_>>().into_iter().rev() {
         if step.to.area == Area::Output && !layout.is_idle_in_place(&step) {
             first_writes[step.to.rank as usize].insert(layout.in_place(step.to).range(), when);
@@ -37,7 +44,8 @@ pub(super) fn protect_inputs(steps: Steps) -> Steps {
         let (rank, range) = (read.from.rank, layout.in_place(read.from).range());
         let output_at = layout.in_place(Area::Output.at(rank, 0)).first;
         for (written, &write) in first_writes[rank as usize].overlapping(&range) {
-            let is_read_first = step < write.0 || ((step, by) == (write.0, write.2) && index < write.1);
+            let is_read_first =
+                step < write.0 || ((step, by) == (write.0, write.2) && index < write.1);
             if !is_read_first {
                 let both = clip(written, &range);
                 diversion.add(Area::Output.of(rank, both.start - output_at..both.end - output_at));
@@ -66,7 +74,12 @@ impl Diversion {
     }
 
     fn apply(self, mut steps: Steps) -> Steps {
-        let end = |area| self.all(area).map(|chunks| chunks.range().end).max().unwrap_or(0);
+        let end = |area| {
+            self.all(area)
+                .map(|chunks| chunks.range().end)
+                .max()
+                .unwrap_or(0)
+        };
         if end(Area::Input) + end(Area::Output) == 0 {
             return steps;
         }
@@ -83,15 +96,21 @@ impl Diversion {
             _ => chunks,
         };
         for moves in &mut steps.steps {
-            let pieces = moves.iter().flat_map(|&(by, step)| self.split(step).map(move |m| (by, m)));
+            let pieces = moves
+                .iter()
+                .flat_map(|&(by, step)| self.split(step).map(move |m| (by, m)));
             let placed = |(by, step): (Rank, Move)| {
                 let [from, to] = step.ends().map(place);
                 (by, Move { from, to, ..step })
             };
             *moves = pieces.map(placed).collect();
         }
-        let copies_in = self.all(Area::Input).map(|own| (own.rank, Move::copy(own, mirror(own))));
-        let copies_out = self.all(Area::Output).map(|own| (own.rank, Move::copy(mirror(own), own)));
+        let copies_in = self
+            .all(Area::Input)
+            .map(|own| (own.rank, Move::copy(own, mirror(own))));
+        let copies_out = self
+            .all(Area::Output)
+            .map(|own| (own.rank, Move::copy(mirror(own), own)));
         steps.steps.insert(0, copies_in.collect());
         steps.steps.push(copies_out.collect());
         steps
@@ -102,7 +121,11 @@ impl Diversion {
         let mut cuts = vec![0, step.from.len];
         for end in step.ends() {
             let range = end.range();
-            for diverted in self.of(end).into_iter().flat_map(|set| set.overlapping(&range)) {
+            for diverted in self
+                .of(end)
+                .into_iter()
+                .flat_map(|set| set.overlapping(&range))
+            {
                 let diverted = clip(diverted, &range);
                 cuts.extend([diverted.start - end.first, diverted.end - end.first]);
             }

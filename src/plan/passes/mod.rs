@@ -25,5 +25,9 @@ pub(crate) fn adapt(steps: Steps, routes: &Routes, buffers: Buffers) -> Steps {
 
 /// Adds the notifies that adapted steps need.
 pub(crate) fn finish(steps: &Steps, routes: &Routes, buffers: Buffers) -> Plan {
-    synchronise::synchronise(steps, routes, buffers == Buffers::Registered { in_place: true })
+    synchronise::synchronise(
+        steps,
+        routes,
+        buffers == Buffers::Registered { in_place: true },
+    )
 }

@@ -44,7 +44,9 @@ pub(super) fn relay(mut steps: Steps, routes: &Routes) -> Steps {
                 false => *step = Move::copy(step.from, stops[0]),
             }
         }
-        steps.steps.extend(before.into_iter().rev().chain([moves]).chain(after));
+        steps
+            .steps
+            .extend(before.into_iter().rev().chain([moves]).chain(after));
     }
     steps
 }

@@ -45,14 +45,13 @@ pub(super) fn synchronise(steps: &Steps, routes: &Routes, in_place: bool) -> Pla
     }
     builder.order(builder.unknown(visits.into_iter().map(|((_, owner), event)| (event, owner))));
 
-    let early = builder.last_waits.iter().filter(|((.., notify), _)| matches!(notify, Notify::Early(_)));
+    let early = builder
+        .last_waits
+        .iter()
+        .filter(|((.., notify), _)| matches!(notify, Notify::Early(_)));
     let acknowledgements = builder.unknown(early.map(|(&(sender, ..), &wait)| (wait, sender)));
     builder.exchange(&acknowledgements);
-    Plan {
-        layout: steps.layout,
-        scratch_chunks: steps.scratch_chunks(),
-        programs: builder.programs,
-    }
+    Plan::new(steps.layout, steps.scratch_chunks(), builder.programs)
 }
 
 impl Builder<'_> {
@@ -67,7 +66,10 @@ impl Builder<'_> {
         let is_news = |&(event, rank): &(Event, Rank)| {
             event.rank != rank && !self.clocks[rank as usize].knows(event)
         };
-        needs.filter(is_news).map(|(event, rank)| (event.rank, rank)).collect()
+        needs
+            .filter(is_news)
+            .map(|(event, rank)| (event.rank, rank))
+            .collect()
     }
 
     /// Makes each receiver come after all that its sender has done. Where many ranks wait for
@@ -79,14 +81,27 @@ impl Builder<'_> {
         }
         let mut by_group = BTreeMap::<Rank, Vec<(Rank, Rank)>>::new();
         for signal in signals {
-            by_group.entry(groups.find_mut(signal.0)).or_default().push(signal);
+            by_group
+                .entry(groups.find_mut(signal.0))
+                .or_default()
+                .push(signal);
         }
         let (mut first, mut second) = (Signals::new(), Signals::new());
         for signals in by_group.into_values() {
             let hub = signals[0].0;
-            let spokes = |ranks: Signals| ranks.into_iter().filter(|(a, b)| a != b).collect::<Vec<_>>();
+            let spokes = |ranks: Signals| {
+                ranks
+                    .into_iter()
+                    .filter(|(a, b)| a != b)
+                    .collect::<Vec<_>>()
+            };
             let inward = spokes(signals.iter().map(|&(sender, _)| (sender, hub)).collect());
-            let outward = spokes(signals.iter().map(|&(_, receiver)| (hub, receiver)).collect());
+            let outward = spokes(
+                signals
+                    .iter()
+                    .map(|&(_, receiver)| (hub, receiver))
+                    .collect(),
+            );
             if inward.len() + outward.len() < signals.len() {
                 first.extend(inward);
                 second.extend(outward);
@@ -102,7 +117,10 @@ impl Builder<'_> {
     fn route(&mut self, mut signals: Signals) {
         while !signals.is_empty() {
             let hop = |&(from, to): &(Rank, Rank)| self.routes.hops(from, to).next().unwrap_or(to);
-            let hops: Signals = signals.iter().map(|signal| (signal.0, hop(signal))).collect();
+            let hops: Signals = signals
+                .iter()
+                .map(|signal| (signal.0, hop(signal)))
+                .collect();
             let onward = signals.iter().map(|signal| (hop(signal), signal.1));
             signals = onward.filter(|(at, to)| at != to).collect();
             self.exchange(&hops);
@@ -128,8 +146,14 @@ impl Builder<'_> {
     /// The first notify that `from` knows to be clear.
     fn free_notify(&self, from: Rank, to: Rank) -> Notify {
         let clock = &self.clocks[from as usize];
-        let class = if clock.knows(Event::start(to)) { Notify::Late } else { Notify::Early };
-        let used = self.last_waits.range((from, to, class(0))..=(from, to, class(u32::MAX)));
+        let class = if clock.knows(Event::start(to)) {
+            Notify::Late
+        } else {
+            Notify::Early
+        };
+        let used = self
+            .last_waits
+            .range((from, to, class(0))..=(from, to, class(u32::MAX)));
         class(used.take_while(|&(_, &wait)| !clock.knows(wait)).count() as u32)
     }
 }

@@ -1,0 +1,111 @@
+//! The board and the mailboxes of one communicator, in this process.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::task::Poll;
+
+use jumar_hal::{Error, ErrorKind, Result};
+
+use super::board::Board;
+use super::{Bootstrap, Topic};
+use crate::comm::signature::Signature;
+use crate::lock;
+use crate::plan::Rank;
+
+pub(super) struct Meeting {
+    board: Board,
+    failure: OnceLock<Error>,
+    places: Box<[Place]>,
+}
+
+#[derive(Default)]
+struct Place {
+    is_taken: AtomicBool,
+    /// By sender.
+    mailbox: Mutex<HashMap<(Rank, Topic), Vec<u8>>>,
+}
+
+/// One rank's place at a meeting.
+pub(super) struct Seat {
+    meeting: Arc<Meeting>,
+    rank: Rank,
+}
+
+impl Meeting {
+    pub(super) fn new(ranks: u32) -> Self {
+        Self {
+            board: Board::new(ranks),
+            failure: OnceLock::new(),
+            places: (0..ranks).map(|_| Place::default()).collect(),
+        }
+    }
+
+    /// Seats `rank`, which takes the communicator to have `ranks`.
+    pub(super) fn take_seat(self: &Arc<Self>, rank: Rank, ranks: u32) -> Result<Seat> {
+        let seats = self.places.len();
+        if ranks as usize != seats || rank >= ranks {
+            let error = ErrorKind::Mismatch.because(format_args!(
+                "joining: the number of ranks differs: rank {rank} has {ranks}; the first to join has {seats}"
+            ));
+            return Err(self
+                .failure
+                .get_or_init(|| error.with_rank(rank as usize))
+                .clone());
+        }
+        if self.places[rank as usize]
+            .is_taken
+            .swap(true, Ordering::AcqRel)
+        {
+            let error = ErrorKind::InUse.because(format_args!(
+                "joining: rank {rank} has joined already; each communicator needs its own rendezvous"
+            ));
+            return Err(error.with_rank(rank as usize));
+        }
+        let meeting = Arc::clone(self);
+        Ok(Seat { meeting, rank })
+    }
+}
+
+impl Bootstrap for Seat {
+    fn send(&self, to: Rank, topic: Topic, bytes: Vec<u8>) {
+        if let Some(place) = self.meeting.places.get(to as usize) {
+            lock(&place.mailbox).insert((self.rank, topic), bytes);
+        }
+    }
+
+    fn receive(&self, from: Rank, topic: Topic) -> Option<Vec<u8>> {
+        lock(&self.meeting.places[self.rank as usize].mailbox).remove(&(from, topic))
+    }
+
+    fn agree(&self, number: u64, signature: &Signature) -> Poll<Result<()>> {
+        let Meeting { board, failure, .. } = &*self.meeting;
+        match failure.get() {
+            Some(first) => Poll::Ready(Err(first.clone())),
+            None => board
+                .agree(self.rank, number, signature)
+                .map_err(|error| failure.get_or_init(|| error).clone()),
+        }
+    }
+
+    fn fail(&self, error: &Error) {
+        self.meeting.failure.get_or_init(|| error.clone());
+    }
+
+    fn failure(&self) -> Option<Error> {
+        self.meeting.failure.get().cloned()
+    }
+
+    fn leave(&self, last: u64) {
+        self.meeting.board.leave(self.rank, last);
+    }
+
+    fn left_before(&self, number: u64) -> Option<Rank> {
+        let (rank, last) = self.meeting.board.first_leaver()?;
+        (last < number).then_some(rank)
+    }
+
+    fn absent(&self, number: u64) -> (u64, Vec<Rank>) {
+        self.meeting.board.absent(number)
+    }
+}

@@ -1,0 +1,198 @@
+//! The calling side of a communicator: numbers calls, and remembers those seen before.
+#![allow(unsafe_code)]
+
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use jumar_hal::{DataType, DeviceAddr, ErrorKind, Result, Slice, Span, Stream, StreamRef};
+
+use super::member::Member;
+use super::prepared::Prepared;
+use super::signature::CallFacts;
+use super::window::Registration;
+use super::{Communicator, arguments};
+use crate::Call;
+use crate::plan::menu::{Choice, Menu, Size};
+use crate::plan::{Buffers, Goal};
+
+/// Distinct calls whose tasks are kept. Past this the cache starts again.
+const MAX_CACHED: usize = 512;
+
+/// All that a call's checks and tasks depend on, while the same windows are open.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Key {
+    call: Call,
+    dtypes: [DataType; 2],
+    spans: [Span; 2],
+}
+
+#[derive(Default)]
+pub(super) struct Calls {
+    /// Joining is call 0, so this is also the last call's number.
+    made: u64,
+    last_stream: StreamRef,
+    cache: HashMap<Key, Arc<Prepared>>,
+    menus: HashMap<(Goal, Buffers), Arc<Menu>>,
+    /// By the address of the buffer.
+    windows: HashMap<DeviceAddr, Arc<Registration>>,
+    windows_opened: u32,
+}
+
+impl Calls {
+    pub(super) fn made(&self) -> u64 {
+        self.made
+    }
+
+    pub(super) fn enqueue(
+        &mut self,
+        member: &Arc<Member>,
+        call: Call,
+        send: Slice<'_>,
+        recv: Slice<'_>,
+        stream: &Stream,
+    ) -> Result<()> {
+        if let Some(cause) = member.bootstrap.failure() {
+            return Err(cause);
+        }
+        let prepared = self.prepare(member, call, send, recv)?;
+        if !self.last_stream.is(stream) {
+            self.change_stream(member, stream)?;
+        }
+        // SAFETY: the tasks come from a proved plan, on buffers of the sizes that it needs. They
+        // touch a peer only inside that peer's own call, which the board has found to be the same.
+        // Calls run one at a time, and `prepared` owns the staging area, notifies and imports.
+        unsafe {
+            stream.enqueue(
+                prepared,
+                self.made + 1,
+                [Some(send.buffer()), Some(recv.buffer())],
+            )?
+        };
+        self.made += 1;
+        Ok(())
+    }
+
+    /// Calls share notifies and the staging area, so they must not overlap.
+    #[cold]
+    fn change_stream(&mut self, member: &Member, stream: &Stream) -> Result<()> {
+        if *stream.npu() != member.npu {
+            return Err(ErrorKind::InvalidArgument.because(format_args!(
+                "rank {} runs on {:?}, but the stream belongs to another device, {:?}",
+                member.rank,
+                member.npu,
+                stream.npu()
+            )));
+        }
+        stream.follow(&self.last_stream, member.timeout)?;
+        self.last_stream = stream.downgrade();
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn prepare(
+        &mut self,
+        member: &Arc<Member>,
+        call: Call,
+        send: Slice<'_>,
+        recv: Slice<'_>,
+    ) -> Result<Arc<Prepared>> {
+        let key = Key {
+            call,
+            dtypes: [send.dtype(), recv.dtype()],
+            spans: [send.span(), recv.span()],
+        };
+        match self.cache.get(&key) {
+            Some(prepared) => Ok(Arc::clone(prepared)),
+            None => self.prepare_afresh(member, key, [send, recv]),
+        }
+    }
+
+    #[inline(never)]
+    fn prepare_afresh(
+        &mut self,
+        member: &Arc<Member>,
+        key: Key,
+        slices: [Slice<'_>; 2],
+    ) -> Result<Arc<Prepared>> {
+        slices
+            .iter()
+            .try_for_each(|slice| member.npu.check_buffer(slice.buffer()))?;
+        let windows =
+            slices.map(|slice| self.windows.get(&slice.buffer().all().span().addr).cloned());
+        let ids = windows
+            .each_ref()
+            .map(|window| window.as_ref().map(|window| window.id));
+        let facts = arguments::check(
+            key.call,
+            slices,
+            ids,
+            member.rank as usize,
+            member.topology.ranks(),
+        )?;
+        let choice = (facts.count > 0)
+            .then(|| self.choose(member, &facts))
+            .transpose()?;
+        let addrs = key.spans.map(|span| span.addr);
+        let prepared = Arc::new(Prepared::new(member, facts, choice, addrs, windows));
+        if self.cache.len() >= MAX_CACHED {
+            self.cache.clear();
+        }
+        self.cache.insert(key, Arc::clone(&prepared));
+        Ok(prepared)
+    }
+
+    fn choose(&mut self, member: &Member, facts: &CallFacts) -> Result<Choice> {
+        let terms = &member.terms;
+        let goal = Goal {
+            collective: facts.call.collective,
+            ranks: terms.ranks,
+            root: facts.call.root as u32,
+        };
+        let menu = match self.menus.entry((goal, facts.buffers)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(Menu::shared(
+                &member.topology,
+                goal,
+                facts.buffers,
+                terms.algorithm,
+            )?),
+        };
+        let size = Size {
+            count: facts.count,
+            element_bytes: facts.dtype.size(),
+            scratch_bytes: terms.staging_bytes,
+        };
+        menu.choose(terms.costs, size)
+    }
+
+    /// Numbers a new window on the buffer at `addr`, which `open` then makes.
+    pub(super) fn open_window(
+        &mut self,
+        addr: DeviceAddr,
+        open: impl FnOnce(u32) -> Registration,
+    ) -> Result<()> {
+        let Entry::Vacant(entry) = self.windows.entry(addr) else {
+            return Err(ErrorKind::InUse
+                .because(format_args!("the buffer at {addr:?} is registered already")));
+        };
+        let id = self.windows_opened.checked_add(1).ok_or_else(|| {
+            ErrorKind::Exhausted.because("a communicator can open 2^32 - 1 windows in its life")
+        })?;
+        entry.insert(Arc::new(open(id)));
+        self.windows_opened = id;
+        self.cache.clear();
+        Ok(())
+    }
+
+    pub(super) fn close_window(&mut self, addr: DeviceAddr) {
+        self.windows.remove(&addr);
+        self.cache.clear();
+    }
+}
+
+// Ranks are often threads.
+const _: () = {
+    const fn is_shared<T: Send + Sync>() {}
+    is_shared::<Communicator>();
+};

@@ -1,0 +1,68 @@
+//! A communicator's settings.
+
+use std::fmt;
+use std::time::Duration;
+
+use jumar_hal::DEFAULT_TIMEOUT;
+
+/// The settings of a [`Communicator`](crate::Communicator). All ranks must have the same, but for
+/// the timeout.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Config {
+    /// One of [`algorithm_names`](crate::algorithm_names), or a family such as `mesh`. By default
+    /// each call takes the cheapest for the machine that runs it.
+    pub algorithm: Option<String>,
+    /// How ranks reach each other.
+    pub transport: Transport,
+    /// The size of the area through which plain buffers pass, piece by piece. By default 1 MiB on
+    /// the mock, which keeps it in cache, and 200 MiB on a chip.
+    pub staging_bytes: Option<u64>,
+    /// How long a rank waits for another, rounded up to whole seconds.
+    pub timeout: Duration,
+}
+
+/// Which transport a link uses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Transport {
+    /// The fastest that the link offers. On the 950 that is the mapped path within a server and
+    /// UB beyond; on the 910 family the mapped path over HCCS and RoCE beyond.
+    #[default]
+    Auto,
+    /// Only the mapped path.
+    Mapped,
+    /// Only UB.
+    Ub,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            algorithm: None,
+            transport: Transport::Auto,
+            staging_bytes: None,
+            timeout: DEFAULT_TIMEOUT,
+        }
+    }
+}
+
+impl Transport {
+    /// Every choice, in the order of declaration.
+    pub const ALL: &[Self] = &[Self::Auto, Self::Mapped, Self::Ub];
+
+    /// The name on the command line and in results.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Mapped => "mapped",
+            Self::Ub => "ub",
+        }
+    }
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}

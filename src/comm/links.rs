@@ -1,0 +1,276 @@
+//! One rank's connections, and the notifies and memory that go through them.
+//!
+//! Nothing is made before a plan needs it. Both ends of a link read the same plan, so each knows
+//! what to send and what to expect, and neither waits: set-up is polled.
+
+use std::collections::hash_map::Entry;
+use std::task::{Poll, ready};
+
+use foldhash::HashMap;
+use jumar_hal::net::{Connection, ConnectionState};
+use jumar_hal::{
+    Access, Buffer, ConnectionId, DataType, DeviceAddr, ErrorKind, Exported, ImportId, NotifyId,
+    Owned, PathKind, RegionId, RemoteAddr, RemoteNotify, Result,
+};
+
+use super::bootstrap::Topic;
+use super::host_reduce::HostReduce;
+use super::member::Member;
+use super::paths;
+use crate::plan::{Notify, Rank};
+
+/// The number of the staging area among the windows.
+pub(super) const STAGING: u32 = 0;
+/// The size of the buffer through which a rank reduces what its engines cannot.
+pub(super) const BOUNCE_BYTES: u64 = 256 << 10;
+
+/// Something that must exist before a call's tasks can be written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Need {
+    /// The peer gets this rank's.
+    Give(Rank, Item),
+    /// This rank gets the peer's.
+    Take(Rank, Item),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Item {
+    Notify(Notify),
+    Window(u32),
+}
+
+/// Fields drop in order, and connections must go last.
+#[derive(Default)]
+pub(super) struct Links {
+    windows: HashMap<u32, Exposure>,
+    /// What peers record here.
+    incoming: HashMap<(Rank, Notify), (Owned<RegionId>, Owned<NotifyId>)>,
+    outgoing: HashMap<(Rank, Notify), (Owned<ImportId>, RemoteNotify)>,
+    connections: HashMap<Rank, Link>,
+    bounce: Option<Buffer>,
+    host_reduce: Option<HostReduce>,
+    is_revoked: bool,
+}
+
+/// One window on all ranks: this rank's buffer, and the peers' that it reaches.
+#[derive(Default)]
+struct Exposure {
+    exports: HashMap<Rank, Owned<RegionId>>,
+    imports: HashMap<Rank, (Owned<ImportId>, RemoteAddr)>,
+    /// The staging area is allocated at first use.
+    buffer: Option<Buffer>,
+}
+
+struct Link {
+    connection: Connection,
+    has_sent_record: bool,
+}
+
+/// The way to a peer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Via {
+    pub(super) id: ConnectionId,
+    pub(super) kind: PathKind,
+}
+
+fn missing<T>(found: Option<T>) -> Result<T> {
+    found.ok_or_else(|| ErrorKind::Internal.because("a plan uses a link that was not set up"))
+}
+
+impl Links {
+    pub(super) fn expose(&mut self, window: u32, buffer: Buffer) {
+        self.windows.entry(window).or_default().buffer = Some(buffer);
+    }
+
+    pub(super) fn withdraw(&mut self, window: u32) {
+        self.windows.remove(&window);
+    }
+
+    /// Shuts every peer out, for good. After `Ok` none touches this rank's memory or notifies.
+    pub(super) fn revoke(&mut self) -> Result<()> {
+        if !self.is_revoked {
+            let memory = self
+                .windows
+                .values()
+                .flat_map(|window| window.exports.values());
+            let mut regions = memory.chain(self.incoming.values().map(|(region, _)| region));
+            regions.try_for_each(Owned::deregister)?;
+            self.is_revoked = true;
+        }
+        Ok(())
+    }
+
+    /// Meets what it can of `needs`, and keeps the rest there.
+    pub(super) fn poll_needs(
+        &mut self,
+        member: &Member,
+        needs: &mut Vec<Need>,
+    ) -> Poll<Result<()>> {
+        if let Some(cause) = member.bootstrap.failure() {
+            return Poll::Ready(Err(cause));
+        }
+        let mut unmet = Vec::new();
+        for &need in needs.iter() {
+            let (Need::Give(peer, _) | Need::Take(peer, _)) = need;
+            let about = |error: jumar_hal::Error| {
+                error
+                    .context(format_args!("link to rank {peer}"))
+                    .with_peer(peer as usize)
+            };
+            if self.poll_need(member, need).map_err(about)?.is_pending() {
+                unmet.push(need);
+            }
+        }
+        *needs = unmet;
+        if needs.is_empty() {
+            Poll::Ready(Ok(()))
+        } else {
+            Poll::Pending
+        }
+    }
+
+    fn poll_need(&mut self, member: &Member, need: Need) -> Poll<Result<()>> {
+        let (Need::Give(peer, item) | Need::Take(peer, item)) = need;
+        let via = ready!(self.poll_connection(member, peer))?;
+        let (npu, topic) = (&member.npu, item.topic());
+        let send = |exported: Exported| member.bootstrap.send(peer, topic, exported.0);
+        let receive = || {
+            member
+                .bootstrap
+                .receive(peer, topic)
+                .map_or(Poll::Pending, |bytes| Poll::Ready(Exported(bytes)))
+        };
+        match need {
+            Need::Give(_, Item::Notify(notify)) => {
+                if let Entry::Vacant(entry) = self.incoming.entry((peer, notify)) {
+                    let notify = npu.notify()?;
+                    let (region, exported) = npu.export_notify(via, &notify)?;
+                    entry.insert((region, notify));
+                    send(exported);
+                }
+            }
+            Need::Take(_, Item::Notify(notify)) => {
+                if let Entry::Vacant(entry) = self.outgoing.entry((peer, notify)) {
+                    entry.insert(npu.import_notify(via, &ready!(receive()))?);
+                }
+            }
+            Need::Give(_, Item::Window(window)) => {
+                let buffer = self.buffer(member, window)?;
+                if let Entry::Vacant(entry) =
+                    self.windows.entry(window).or_default().exports.entry(peer)
+                {
+                    let (region, exported) = npu.register(via, buffer.all(), Access::ReadWrite)?;
+                    entry.insert(region);
+                    send(exported);
+                }
+            }
+            Need::Take(_, Item::Window(window)) => {
+                if let Entry::Vacant(entry) =
+                    self.windows.entry(window).or_default().imports.entry(peer)
+                {
+                    entry.insert(npu.import_region(via, &ready!(receive()))?);
+                }
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_connection(&mut self, member: &Member, peer: Rank) -> Poll<Result<ConnectionId>> {
+        let link = match self.connections.entry(peer) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(Link {
+                connection: Connection::new(&member.npu, paths::choose(member, peer)?),
+                has_sent_record: false,
+            }),
+        };
+        let connection = &mut link.connection;
+        let mut state = connection.poll()?;
+        if state == ConnectionState::Exchangeable {
+            if !std::mem::replace(&mut link.has_sent_record, true) {
+                member
+                    .bootstrap
+                    .send(peer, Topic::CONNECTION, connection.record()?.0);
+            }
+            if let Some(record) = member.bootstrap.receive(peer, Topic::CONNECTION) {
+                connection.import(&Exported(record))?;
+                state = connection.poll()?;
+            }
+        }
+        // Nothing is sent to the peer before this, so what arrives from it shows that it is ready.
+        match state {
+            ConnectionState::Ready => Poll::Ready(missing(connection.id())),
+            _ => Poll::Pending,
+        }
+    }
+
+    /// This rank's buffer of `window`.
+    fn buffer(&mut self, member: &Member, window: u32) -> Result<Buffer> {
+        let slot = &mut self.windows.entry(window).or_default().buffer;
+        if slot.is_none() && window == STAGING {
+            *slot = Some(
+                member
+                    .npu
+                    .allocate(DataType::U8, member.terms.staging_bytes as usize)?,
+            );
+        }
+        missing(slot.clone())
+    }
+
+    pub(super) fn staging(&mut self, member: &Member) -> Result<DeviceAddr> {
+        Ok(self.buffer(member, STAGING)?.all().span().addr)
+    }
+
+    pub(super) fn bounce(&mut self, member: &Member) -> Result<DeviceAddr> {
+        let buffer = match &mut self.bounce {
+            Some(buffer) => buffer,
+            none => none.insert(member.npu.allocate(DataType::U8, BOUNCE_BYTES as usize)?),
+        };
+        Ok(buffer.all().span().addr)
+    }
+
+    pub(super) fn host_reduce(&mut self, member: &Member) -> Result<&HostReduce> {
+        Ok(match &mut self.host_reduce {
+            Some(host) => host,
+            none => none.insert(HostReduce::new(&member.npu, BOUNCE_BYTES)?),
+        })
+    }
+
+    pub(super) fn via(&self, peer: Rank) -> Result<Via> {
+        let connection = &missing(self.connections.get(&peer))?.connection;
+        let (id, kind) = (missing(connection.id())?, connection.kind());
+        Ok(Via { id, kind })
+    }
+
+    pub(super) fn peer_of(&self, via: ConnectionId) -> Option<Rank> {
+        let mut links = self.connections.iter();
+        links
+            .find(|(_, link)| link.connection.id() == Some(via))
+            .map(|(&peer, _)| peer)
+    }
+
+    pub(super) fn window_of(&self, peer: Rank, window: u32) -> Result<RemoteAddr> {
+        let import = self
+            .windows
+            .get(&window)
+            .and_then(|window| window.imports.get(&peer));
+        Ok(missing(import)?.1)
+    }
+
+    pub(super) fn notify_from(&self, peer: Rank, notify: Notify) -> Result<NotifyId> {
+        Ok(missing(self.incoming.get(&(peer, notify)))?.1.id())
+    }
+
+    pub(super) fn notify_at(&self, peer: Rank, notify: Notify) -> Result<RemoteNotify> {
+        Ok(missing(self.outgoing.get(&(peer, notify)))?.1)
+    }
+}
+
+impl Item {
+    fn topic(self) -> Topic {
+        match self {
+            Self::Window(window) => Topic::new(1, window),
+            Self::Notify(Notify::Early(index)) => Topic::new(2, index),
+            Self::Notify(Notify::Late(index)) => Topic::new(3, index),
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! What one rank's communicator shares with its unfinished calls.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+use jumar_hal::{ErrorKind, Npu, Result};
+
+use super::bootstrap::{Bootstrap, Rendezvous};
+use super::links::Links;
+use super::signature::{Signature, Terms};
+use super::{Config, Transport};
+use crate::plan::Rank;
+use crate::topology::Topology;
+use crate::{algorithms, lock};
+
+/// Small enough for the areas of a server's ranks to stay in a CPU's cache together.
+const MOCK_STAGING_BYTES: u64 = 1 << 20;
+const CHIP_STAGING_BYTES: u64 = 200 << 20;
+
+pub(super) struct Member {
+    pub(super) npu: Npu,
+    pub(super) topology: Topology,
+    pub(super) rank: Rank,
+    pub(super) terms: Terms,
+    pub(super) timeout: Duration,
+    pub(super) links: Mutex<Links>,
+    pub(super) bootstrap: Box<dyn Bootstrap>,
+    has_joined: AtomicBool,
+    /// Keeps two streams from presenting the terms at once.
+    joining: Mutex<()>,
+}
+
+impl Member {
+    pub(super) fn join(
+        npu: &Npu,
+        topology: &Topology,
+        rendezvous: &Rendezvous,
+        rank: usize,
+        config: &Config,
+    ) -> Result<Self> {
+        check_place(npu, topology, rank)?;
+        let terms = terms(npu, topology, config)?;
+        let member = Self {
+            npu: npu.clone(),
+            topology: topology.clone(),
+            rank: rank as Rank,
+            terms,
+            timeout: config.timeout.max(Duration::from_secs(1)),
+            links: Mutex::default(),
+            bootstrap: rendezvous.attend(rank as Rank, terms.ranks, config.timeout)?,
+            has_joined: AtomicBool::new(false),
+            joining: Mutex::new(()),
+        };
+        // Where the board is at hand, a rank with other settings learns so here.
+        if let Poll::Ready(joined) = member.poll_joined() {
+            joined?;
+        }
+        Ok(member)
+    }
+
+    /// Ready once the board has found that call `number` is the same on all ranks that got there.
+    #[inline]
+    pub(super) fn poll_agreed(&self, number: u64, signature: &Signature) -> Poll<Result<()>> {
+        if !self.has_joined.load(Ordering::Acquire) {
+            ready!(self.poll_joined())?;
+        }
+        self.bootstrap.agree(number, signature)
+    }
+
+    #[cold]
+    fn poll_joined(&self) -> Poll<Result<()>> {
+        let _only_one = lock(&self.joining);
+        if !self.has_joined.load(Ordering::Acquire) {
+            ready!(self.bootstrap.agree(0, &self.terms.signature()))?;
+            self.has_joined.store(true, Ordering::Release);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+fn check_place(npu: &Npu, topology: &Topology, rank: usize) -> Result<()> {
+    let refuse = |why: std::fmt::Arguments<'_>| Err(ErrorKind::InvalidArgument.because(why));
+    let (info, ranks) = (npu.info(), topology.ranks());
+    if rank >= ranks {
+        return refuse(format_args!(
+            "there is no rank {rank}: the topology has {ranks}"
+        ));
+    }
+    if info.chip != topology.chip() {
+        let (planned, actual) = (topology.chip(), info.chip);
+        return refuse(format_args!(
+            "the topology is of the {planned}, but the device is a {actual}"
+        ));
+    }
+    let listed = topology.place(rank).device_id;
+    if topology.names_devices() && listed != info.physical_id {
+        return refuse(format_args!(
+            "the rank table puts rank {rank} on device {listed}, but it joins on device {}",
+            info.physical_id
+        ));
+    }
+    Ok(())
+}
+
+fn terms(npu: &Npu, topology: &Topology, config: &Config) -> Result<Terms> {
+    let info = npu.info();
+    let can_map = info.capabilities.mapped.is_some();
+    let is_available = match config.transport {
+        Transport::Auto => true,
+        Transport::Mapped => can_map,
+        Transport::Ub => info.capabilities.ub.is_some(),
+    };
+    if !is_available {
+        let (chip, transport) = (info.chip, config.transport);
+        return Err(ErrorKind::Unsupported
+            .because(format_args!("this {chip} has no {transport} transport")));
+    }
+    let usual_staging = if info.costs.shared_cores.is_some() {
+        MOCK_STAGING_BYTES
+    } else {
+        CHIP_STAGING_BYTES
+    };
+    Ok(Terms {
+        ranks: topology.ranks() as u32,
+        topology: topology.digest(),
+        algorithm: config
+            .algorithm
+            .as_deref()
+            .map_or(Ok(None), algorithms::find_name)?,
+        transport: config.transport,
+        can_map,
+        staging_bytes: config.staging_bytes.unwrap_or(usual_staging),
+        costs: info.costs,
+    })
+}

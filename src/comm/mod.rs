@@ -1,0 +1,193 @@
+//! The communicator: from a call to tasks on a stream.
+//!
+//! A call is checked and gets a plan (`calls`). It then waits in its stream's backlog (`prepared`)
+//! until the board (`bootstrap`) has seen that the ranks agree, and its `links` exist. Its plan is
+//! lowered to tasks once (`lower`), so a repeated call costs a look-up and a doorbell.
+
+mod arguments;
+mod bootstrap;
+mod calls;
+mod config;
+mod host_reduce;
+mod links;
+mod lower;
+mod member;
+mod paths;
+mod prepared;
+mod signature;
+mod window;
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use jumar_hal::{Buffer, ErrorKind, Npu, ReduceOp, Result, Slice, Stream};
+
+pub use self::bootstrap::Rendezvous;
+use self::calls::Calls;
+pub use self::config::{Config, Transport};
+use self::member::Member;
+pub use self::window::Window;
+use crate::topology::Topology;
+use crate::{Call, Collective, lock};
+
+/// One rank's part in a group of devices that call collectives together.
+///
+/// Every rank makes the same calls in the same order. A call only enqueues, so one thread can call
+/// for all ranks, in any order. Results are there once the stream is synchronised.
+///
+/// Buffers may be apart or in place: one and the same, or for all-gather and reduce-scatter the
+/// smaller one as this rank's block of the larger. All ranks get the same bits, in every run.
+///
+/// A call that is refused for its arguments enqueues nothing, and the communicator stays usable.
+/// After any other error, such as ranks that disagree, all ranks' work on it fails with that cause.
+pub struct Communicator {
+    member: Arc<Member>,
+    calls: Arc<Mutex<Calls>>,
+}
+
+impl Communicator {
+    /// Joins `rendezvous` as `rank` of `topology`, on `npu`. It does not wait for the others.
+    pub fn join(
+        npu: &Npu,
+        topology: &Topology,
+        rendezvous: &Rendezvous,
+        rank: usize,
+        config: &Config,
+    ) -> Result<Self> {
+        let member = Arc::new(Member::join(npu, topology, rendezvous, rank, config)?);
+        let calls = Arc::new(Mutex::new(Calls::default()));
+        Ok(Self { member, calls })
+    }
+
+    /// This rank.
+    pub fn rank(&self) -> usize {
+        self.member.rank as usize
+    }
+
+    /// How many ranks there are.
+    pub fn ranks(&self) -> usize {
+        self.member.topology.ranks()
+    }
+
+    /// The device that this rank runs on.
+    pub fn npu(&self) -> &Npu {
+        &self.member.npu
+    }
+
+    /// Lets peers read and write `buffer` in place, for as long as the window lives.
+    ///
+    /// All ranks register their buffers in the same order. A call whose buffers are both registered
+    /// skips the staging area, and must then use the same windows and offsets on every rank.
+    pub fn register(&self, buffer: Buffer) -> Result<Window> {
+        Window::open(&self.member, &self.calls, buffer)
+    }
+
+    /// Enqueues `recv = op(send of every rank)`.
+    pub fn all_reduce<'a>(
+        &self,
+        send: impl Into<Slice<'a>>,
+        recv: impl Into<Slice<'a>>,
+        op: ReduceOp,
+        stream: &Stream,
+    ) -> Result<()> {
+        let call = Call::new(Collective::AllReduce, op, 0);
+        self.enqueue(call, send.into(), recv.into(), stream)
+    }
+
+    /// Enqueues `block r of recv = send of rank r`.
+    pub fn all_gather<'a>(
+        &self,
+        send: impl Into<Slice<'a>>,
+        recv: impl Into<Slice<'a>>,
+        stream: &Stream,
+    ) -> Result<()> {
+        let call = Call::new(Collective::AllGather, ReduceOp::Sum, 0);
+        self.enqueue(call, send.into(), recv.into(), stream)
+    }
+
+    /// Enqueues `recv = op(this rank's block of send of every rank)`.
+    pub fn reduce_scatter<'a>(
+        &self,
+        send: impl Into<Slice<'a>>,
+        recv: impl Into<Slice<'a>>,
+        op: ReduceOp,
+        stream: &Stream,
+    ) -> Result<()> {
+        let call = Call::new(Collective::ReduceScatter, op, 0);
+        self.enqueue(call, send.into(), recv.into(), stream)
+    }
+
+    /// Enqueues `block r of recv = this rank's block of send of rank r`.
+    pub fn all_to_all<'a>(
+        &self,
+        send: impl Into<Slice<'a>>,
+        recv: impl Into<Slice<'a>>,
+        stream: &Stream,
+    ) -> Result<()> {
+        let call = Call::new(Collective::AllToAll, ReduceOp::Sum, 0);
+        self.enqueue(call, send.into(), recv.into(), stream)
+    }
+
+    /// Enqueues `recv = send of root`. Only the root's `send` is read.
+    pub fn broadcast<'a>(
+        &self,
+        send: impl Into<Slice<'a>>,
+        recv: impl Into<Slice<'a>>,
+        root: usize,
+        stream: &Stream,
+    ) -> Result<()> {
+        let call = Call::new(Collective::Broadcast, ReduceOp::Sum, root);
+        self.enqueue(call, send.into(), recv.into(), stream)
+    }
+
+    /// Enqueues any collective.
+    ///
+    /// Calls of one communicator run one after another, even on different streams.
+    pub fn enqueue(
+        &self,
+        call: Call,
+        send: Slice<'_>,
+        recv: Slice<'_>,
+        stream: &Stream,
+    ) -> Result<()> {
+        lock(&self.calls).enqueue(&self.member, call, send, recv, stream)
+    }
+
+    /// The name of the algorithm that this call would run, or why it would be refused.
+    pub fn algorithm_for(
+        &self,
+        call: Call,
+        send: Slice<'_>,
+        recv: Slice<'_>,
+    ) -> Result<&'static str> {
+        Ok(lock(&self.calls)
+            .prepare(&self.member, call, send, recv)?
+            .algorithm())
+    }
+
+    /// Fails the unfinished work of every rank, unless something has failed it already.
+    pub fn abort(&self, reason: impl fmt::Display) {
+        let rank = self.rank();
+        let error = ErrorKind::Aborted.because(format_args!("rank {rank} gave up: {reason}"));
+        self.member.bootstrap.fail(&error.with_rank(rank));
+    }
+}
+
+/// Work that is enqueued already goes on. Peers that make further calls get an error.
+impl Drop for Communicator {
+    fn drop(&mut self) {
+        self.member.bootstrap.leave(lock(&self.calls).made());
+    }
+}
+
+impl fmt::Debug for Communicator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "Communicator(rank {} of {} on {:?})",
+            self.rank(),
+            self.ranks(),
+            self.npu()
+        )
+    }
+}

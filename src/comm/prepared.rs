@@ -1,0 +1,165 @@
+//! A checked call on its way through a stream's backlog. Repeats of the call share it.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+use jumar_hal::{DeviceAddr, Error, ErrorKind, Operation, Result, Task};
+
+use super::links::Need;
+use super::lower::Lowering;
+use super::member::Member;
+use super::signature::{CallFacts, Signature};
+use super::window::Registration;
+use crate::lock;
+use crate::plan::menu::Choice;
+use crate::topology::id_ranges;
+
+pub(super) struct Prepared {
+    member: Arc<Member>,
+    signature: Signature,
+    facts: CallFacts,
+    /// `None` when there are no elements.
+    choice: Option<Choice>,
+    /// Where the send and the receive buffer start.
+    addrs: [DeviceAddr; 2],
+    _windows: [Option<Arc<Registration>>; 2],
+    tasks: OnceLock<Box<[Task]>>,
+    setup: Mutex<Setup>,
+}
+
+#[derive(Default)]
+struct Setup {
+    /// Calls that the board has passed, and that now wait for links.
+    agreed: BTreeSet<u64>,
+    /// What the links still lack, once that has been worked out.
+    needs: Option<Vec<Need>>,
+}
+
+impl Prepared {
+    pub(super) fn new(
+        member: &Arc<Member>,
+        facts: CallFacts,
+        choice: Option<Choice>,
+        addrs: [DeviceAddr; 2],
+        windows: [Option<Arc<Registration>>; 2],
+    ) -> Self {
+        Self {
+            member: Arc::clone(member),
+            signature: facts.signature(),
+            facts,
+            choice,
+            addrs,
+            _windows: windows,
+            tasks: OnceLock::new(),
+            setup: Mutex::default(),
+        }
+    }
+
+    pub(super) fn algorithm(&self) -> &'static str {
+        self.choice
+            .as_ref()
+            .map_or("none", |choice| choice.algorithm)
+    }
+
+    /// The board comes first: ranks that disagree would wait for different links for ever.
+    #[inline(never)]
+    fn poll_setup(&self, number: u64) -> Poll<Result<()>> {
+        let mut setup = lock(&self.setup);
+        if !setup.agreed.contains(&number) {
+            ready!(self.member.poll_agreed(number, &self.signature))?;
+            setup.agreed.insert(number);
+        }
+        if self.tasks.get().is_none() {
+            let tasks = ready!(self.poll_tasks(&mut setup.needs));
+            let tasks = tasks.map_err(|error| self.explain(number, error, None))?;
+            self.tasks.get_or_init(|| tasks.into());
+        }
+        setup.agreed.remove(&number);
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_tasks(&self, needs: &mut Option<Vec<Need>>) -> Poll<Result<Vec<Task>>> {
+        let Some(choice) = &self.choice else {
+            return Poll::Ready(Ok(Vec::new()));
+        };
+        let lowering = Lowering::new(&self.member, &self.facts, choice, self.addrs);
+        let mut links = lock(&self.member.links);
+        ready!(links.poll_needs(&self.member, needs.get_or_insert_with(|| lowering.needs())))?;
+        Poll::Ready(lowering.tasks(&mut links))
+    }
+}
+
+impl Operation for Prepared {
+    fn admit(&self, number: u64, waited: Option<Duration>) -> Result<Poll<()>> {
+        let polled = match (waited, self.tasks.get()) {
+            (None, Some(_)) => self.member.poll_agreed(number, &self.signature),
+            _ => self.poll_setup(number),
+        };
+        let timeout = self.member.timeout;
+        if polled.is_pending() && waited.is_some_and(|waited| waited > timeout) {
+            let error =
+                ErrorKind::Timeout.because(format_args!("it could not start within {timeout:?}"));
+            return Err(self.explain(number, error, None));
+        }
+        Ok(polled?)
+    }
+
+    #[inline]
+    fn tasks(&self) -> &[Task] {
+        self.tasks.get().map_or(&[], |tasks| tasks)
+    }
+
+    fn doomed(&self, number: u64) -> Option<Error> {
+        let bootstrap = &self.member.bootstrap;
+        bootstrap.failure().or_else(|| {
+            let (rank, title) = (
+                bootstrap.left_before(number)? as usize,
+                self.signature.title(number),
+            );
+            let error = format!("{title}: rank {rank} left the communicator without calling it");
+            Some(ErrorKind::Aborted.because(error).with_rank(rank))
+        })
+    }
+
+    fn explain(&self, number: u64, error: Error, task: Option<&Task>) -> Error {
+        let (member, rank) = (&self.member, self.member.rank as usize);
+        let title = self.signature.title(number);
+        if error.kind() == ErrorKind::Timeout {
+            let (number, absent) = member.bootstrap.absent(number);
+            if let Some(&first) = absent.first() {
+                let (ranks, have) = if absent.len() == 1 {
+                    ("rank", "has")
+                } else {
+                    ("ranks", "have")
+                };
+                let absent =
+                    id_ranges(&absent.iter().map(|&rank| rank as usize).collect::<Vec<_>>());
+                let missed = if number == 0 {
+                    "joined".into()
+                } else {
+                    format!("reached call #{number}")
+                };
+                let cause = format_args!(
+                    "{title}: {ranks} {absent} {have} not {missed}; rank {rank} waited"
+                );
+                return error.context(cause).with_rank(first as usize);
+            }
+        }
+        let via = task.and_then(Task::connection);
+        match via.and_then(|via| lock(&member.links).peer_of(via)) {
+            Some(peer) => error
+                .context(format_args!("{title}: rank {rank} to rank {peer}"))
+                .with_peer(peer as usize),
+            None => error.context(format_args!("{title}: rank {rank}")),
+        }
+        .with_rank(rank)
+    }
+
+    fn abandon(&self, _number: u64, cause: &Error) -> Result<()> {
+        // The cause is posted first, since peers that touch this rank afterwards will fault.
+        self.member.bootstrap.fail(cause);
+        lock(&self.member.links).revoke()
+    }
+}

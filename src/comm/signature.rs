@@ -1,0 +1,158 @@
+//! What all ranks must agree on, as a few words that the board can compare.
+
+use jumar_hal::{Costs, DataType, ReduceOp};
+
+use super::Transport;
+use crate::plan::Buffers;
+use crate::{Call, Collective, algorithms};
+
+pub(super) const WORDS: usize = 5;
+
+/// A call, or the settings with which a rank joins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Signature(pub(super) [u64; WORDS]);
+
+/// The first byte of the signature of joining. A collective's is its number.
+const JOIN: u8 = u8::MAX;
+
+/// A place in a registered buffer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct WindowPlace {
+    /// Windows count from 1.
+    pub(super) window: u32,
+    pub(super) offset_bytes: u64,
+}
+
+/// The part of a call that decides its plan.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct CallFacts {
+    pub(super) call: Call,
+    pub(super) dtype: DataType,
+    /// Elements in a block.
+    pub(super) count: u64,
+    pub(super) buffers: Buffers,
+    /// Where registered buffers start. In place, both give the start of the larger.
+    pub(super) places: [WindowPlace; 2],
+}
+
+/// The settings that decide plans and links.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Terms {
+    pub(super) ranks: u32,
+    pub(super) topology: u64,
+    pub(super) algorithm: Option<&'static str>,
+    pub(super) transport: Transport,
+    pub(super) can_map: bool,
+    pub(super) staging_bytes: u64,
+    pub(super) costs: Costs,
+}
+
+fn pack(bytes: [u8; 4], high: u32) -> u64 {
+    u64::from(high) << 32 | u64::from(u32::from_le_bytes(bytes))
+}
+
+impl CallFacts {
+    pub(super) fn signature(&self) -> Signature {
+        let Call {
+            collective,
+            op,
+            root,
+        } = self.call;
+        let buffers = match self.buffers {
+            Buffers::Plain => 0,
+            Buffers::Registered { in_place } => 1 + u8::from(in_place),
+        };
+        let [send, recv] = self.places;
+        Signature([
+            pack(
+                [collective as u8, self.dtype as u8, op as u8, buffers],
+                root as u32,
+            ),
+            self.count,
+            pack(send.window.to_le_bytes(), recv.window),
+            send.offset_bytes,
+            recv.offset_bytes,
+        ])
+    }
+}
+
+impl Terms {
+    pub(super) fn signature(&self) -> Signature {
+        let algorithm = algorithms::spellings().position(|name| Some(name) == self.algorithm);
+        let algorithm = algorithm.map_or(0, |index| index as u8 + 1);
+        let Costs {
+            task_ns,
+            bytes_per_ns,
+            shared_cores,
+            ..
+        } = self.costs;
+        Signature([
+            pack(
+                [JOIN, algorithm, self.transport as u8, self.can_map.into()],
+                self.ranks,
+            ),
+            self.topology,
+            self.staging_bytes,
+            pack(
+                (task_ns as f32).to_le_bytes(),
+                (bytes_per_ns as f32).to_bits(),
+            ),
+            shared_cores.unwrap_or(0).into(),
+        ])
+    }
+}
+
+impl Signature {
+    /// How messages name call `number`.
+    pub(super) fn title(&self, number: u64) -> String {
+        match Collective::ALL.get(usize::from(self.0[0] as u8)) {
+            Some(collective) => format!("{collective} #{number}"),
+            None => "joining".into(),
+        }
+    }
+
+    /// Each field in words. Two signatures differ exactly if some field does.
+    pub(super) fn fields(&self) -> Vec<(&'static str, String)> {
+        fn named<T>(all: impl IntoIterator<Item = T>, index: u8) -> String
+        where
+            T: ToString,
+        {
+            let name = all.into_iter().nth(index.into());
+            name.map_or_else(|| format!("number {index}"), |name| name.to_string())
+        }
+        let [head, second, third, fourth, fifth] = self.0;
+        let ([kind, a, b, c, ..], high) = (head.to_le_bytes(), head >> 32);
+        if kind == JOIN {
+            return vec![
+                ("the call", "none yet".into()),
+                ("the number of ranks", high.to_string()),
+                ("the topology's digest", format!("{second:#018x}")),
+                (
+                    "the algorithm",
+                    named(["auto"].into_iter().chain(algorithms::spellings()), a),
+                ),
+                ("the transport", named(Transport::ALL, b)),
+                ("the mapped path", named(["unavailable", "available"], c)),
+                ("the staging area", format!("{third} bytes")),
+                (
+                    "the backend's cost model",
+                    format!("{fourth:#018x} on {fifth} cores"),
+                ),
+            ];
+        }
+        let place = |window: u32, offset| format!("window {window} at byte {offset}");
+        vec![
+            ("the call", named(Collective::ALL, kind)),
+            ("the type", named(DataType::ALL, a)),
+            ("the count", second.to_string()),
+            ("the operator", named(ReduceOp::ALL, b)),
+            ("the root", high.to_string()),
+            (
+                "the kind of buffers",
+                named(["plain", "registered, apart", "registered, in place"], c),
+            ),
+            ("the send buffer", place(third as u32, fourth)),
+            ("the receive buffer", place((third >> 32) as u32, fifth)),
+        ]
+    }
+}

@@ -1,0 +1,155 @@
+//! A whole cluster of mock devices in a few lines, for tests.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::thread;
+use std::time::Duration;
+
+use jumar_hal::{Chip, ErrorKind, Npu, Result, Stream};
+use jumar_mock::{Machine, MachineConfig, Seat};
+
+use crate::topology::{Preset, Topology};
+use crate::{Communicator, Config, Rendezvous};
+
+/// How long the ranks of a [`Cluster`] wait for each other, unless its [`Config`] says otherwise.
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A mock machine with a communicator and a stream on each device.
+#[derive(Debug)]
+pub struct Cluster {
+    ranks: Vec<Rank>,
+    machine: Machine,
+}
+
+/// What one rank of a [`Cluster`] has.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Rank {
+    /// Its number, which is also that of its device in the machine.
+    pub id: usize,
+    /// Its device.
+    pub npu: Npu,
+    /// Its communicator.
+    pub comm: Communicator,
+    /// A stream for its work.
+    pub stream: Stream,
+}
+
+/// A mock machine with one device for each rank of `topology`, where that puts it.
+pub fn machine_for(topology: &Topology) -> Result<Machine> {
+    let places = topology.placement().places().iter();
+    let seats = places.map(|place| Seat::new(place.super_pod, place.server, place.device_id));
+    Machine::with_config(MachineConfig::new(topology.chip(), seats.collect()))
+}
+
+impl Cluster {
+    /// `ranks` Ascend 950s, eight to a server.
+    pub fn new(ranks: usize) -> Result<Self> {
+        Self::of(Chip::Ascend950, ranks)
+    }
+
+    /// `ranks` devices in the chip's standard servers.
+    pub fn of(chip: Chip, ranks: usize) -> Result<Self> {
+        let topology = Topology::preset(Preset::for_chip(chip), ranks);
+        let topology = topology.map_err(|error| ErrorKind::InvalidArgument.because(error))?;
+        Self::with_config(&topology, &Self::config())
+    }
+
+    /// The settings of [`Cluster::new`]: the defaults, with a timeout of 30 s.
+    pub fn config() -> Config {
+        Config {
+            timeout: TIMEOUT,
+            ..Config::default()
+        }
+    }
+
+    /// Any topology, with any settings.
+    pub fn with_config(topology: &Topology, config: &Config) -> Result<Self> {
+        Self::on(&machine_for(topology)?, topology, config)
+    }
+
+    /// A new communicator on a machine that exists already. Rank `r` takes device `r`.
+    pub fn on(machine: &Machine, topology: &Topology, config: &Config) -> Result<Self> {
+        let rendezvous = Rendezvous::in_process();
+        let join = |id| {
+            let npu = machine.npu(id)?;
+            let comm = Communicator::join(&npu, topology, &rendezvous, id, config)?;
+            let stream = npu.stream()?;
+            Ok(Rank {
+                id,
+                npu,
+                comm,
+                stream,
+            })
+        };
+        Ok(Self {
+            ranks: (0..topology.ranks()).map(join).collect::<Result<_>>()?,
+            machine: machine.clone(),
+        })
+    }
+
+    /// The ranks, in order.
+    pub fn ranks(&self) -> &[Rank] {
+        &self.ranks
+    }
+
+    /// The machine under the ranks.
+    pub fn machine(&self) -> &Machine {
+        &self.machine
+    }
+
+    /// Calls `work` for each rank in turn on this thread, then waits for all streams.
+    ///
+    /// `work` must not synchronise after a collective, since later ranks have not called it yet.
+    pub fn run<T>(&self, work: impl FnMut(&Rank) -> Result<T>) -> Result<Vec<T>> {
+        let results = self.ranks.iter().map(work).collect::<Result<_>>()?;
+        self.synchronize()?;
+        Ok(results)
+    }
+
+    /// Calls `work` for each rank on a thread of its own, as a real job would, then waits for that
+    /// rank's stream. A rank that fails or panics aborts the others, and its error is returned.
+    pub fn run_threads<T: Send>(&self, work: impl Fn(&Rank) -> Result<T> + Sync) -> Result<Vec<T>> {
+        let first_error = std::sync::OnceLock::new();
+        let run = |rank: &Rank| {
+            let finish =
+                || work(rank).and_then(|result| rank.stream.synchronize().map(|()| result));
+            let outcome = catch_unwind(AssertUnwindSafe(finish));
+            match &outcome {
+                Ok(Ok(_)) => {}
+                Ok(Err(error)) => rank.comm.abort(first_error.get_or_init(|| error.clone())),
+                Err(_) => rank.comm.abort("its thread panicked"),
+            }
+            outcome
+        };
+        let outcomes = thread::scope(|scope| {
+            let spawn = |rank: &'_ Rank| -> Result<_> {
+                let (id, run) = (rank.id, &run);
+                let thread = thread::Builder::new().name(format!("rank-{id}"));
+                thread
+                    .spawn_scoped(scope, move || run(&self.ranks[id]))
+                    .map_err(|error| {
+                        let error = format!("cannot start a thread for rank {id}: {error}");
+                        rank.comm.abort(&error);
+                        ErrorKind::Exhausted.because(error)
+                    })
+            };
+            let threads = self.ranks.iter().map(spawn).collect::<Result<Vec<_>>>()?;
+            Ok(threads
+                .into_iter()
+                .map(|thread| thread.join().flatten())
+                .collect::<Vec<_>>())
+        })?;
+        let results = outcomes.into_iter().collect::<thread::Result<Vec<_>>>();
+        let results = results.unwrap_or_else(|panic| resume_unwind(panic));
+        first_error
+            .into_inner()
+            .map_or_else(|| results.into_iter().collect(), Err)
+    }
+
+    /// Waits until every rank's stream has finished.
+    pub fn synchronize(&self) -> Result<()> {
+        self.ranks
+            .iter()
+            .try_for_each(|rank| rank.stream.synchronize())
+    }
+}
