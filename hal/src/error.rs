@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use jumar_tables::{roce, ub};
 
+use crate::ConnectionId;
+
 /// A result with jumar's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -96,6 +98,8 @@ pub struct Fault {
     pub task: u64,
     /// What the engine reported.
     pub status: FaultStatus,
+    /// The connection at fault, if its engine reported apart from the stream.
+    pub connection: Option<ConnectionId>,
 }
 
 /// An engine's code for a failure.
@@ -127,6 +131,7 @@ impl Fault {
             stream,
             task,
             status,
+            connection: None,
         }
     }
 }

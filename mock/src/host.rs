@@ -78,3 +78,8 @@ mod tests {
         assert_eq!(room_in(folder.path(), "max", "current"), None);
     }
 }
+
+pub(crate) fn random() -> jumar_hal::Result<u64> {
+    let lacking = |error| format!("the system has no random numbers: {error}");
+    getrandom::u64().map_err(|error| jumar_hal::ErrorKind::Runtime.because(lacking(error)))
+}

@@ -23,4 +23,4 @@ mod sched;
 
 pub use host::available_memory;
 pub use machine::{Machine, MachineConfig, Seat, Traffic, Usage};
-pub use raw::{RawDevice, RawQueue, RegisterBlock};
+pub use raw::{RawDevice, RawQueue, RawSendQueue, RegisterBlock};

@@ -150,10 +150,7 @@ impl Machine {
         let memory_bytes = config.memory_bytes.unwrap_or_else(host::available_memory);
         let npus = seats.iter().map(|_| OnceLock::new()).collect();
         let map = Arc::new(reserve(chip, seats, memory_bytes)?);
-        let identity = getrandom::u64().map_err(|error| {
-            ErrorKind::Runtime.because(format_args!("the system has no random numbers: {error}"))
-        })?;
-        map.header().identity.store(identity, Relaxed);
+        map.header().identity.store(host::random()?, Relaxed);
         let cores = host::cores();
         let platform = Arc::new(Platform {
             firmware: Firmware::new(Arc::clone(&map), memory_bytes),

@@ -15,6 +15,9 @@ use crate::reduce::{self, ReduceCodes};
 /// The most that one request moves.
 pub const MAX_WQE_BYTES: u32 = 1 << 31;
 
+/// The size of a completion.
+pub const CQE_BYTES: u32 = 32;
+
 pub(crate) mod opcode {
     pub const WRITE: u8 = 3;
     pub const READ: u8 = 5;

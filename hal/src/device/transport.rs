@@ -87,9 +87,12 @@ impl Default for QueuePairConfig {
 
 /// The connections of a [`Device`](super::Device).
 ///
-/// Both ends create one, swap what they exported, then connect. One stream at a time may have
-/// unfinished tasks on a connection. [`Connection`](crate::net::Connection) takes these steps,
-/// and asks the control plane for what UB needs.
+/// Both ends create one, swap what they exported, then connect.
+/// [`Connection`](crate::net::Connection) takes these steps, and asks the control plane for what
+/// UB needs.
+///
+/// The tasks on a connection must run in the order of their submission, also across streams. A
+/// network connection is of no further use after one of them has failed or was discarded.
 pub trait Transport {
     /// Creates this end of a connection, and the record that the other end needs.
     fn create_connection(&self, config: &ConnectionConfig) -> Result<(ConnectionId, Exported)>;

@@ -2,19 +2,24 @@
 
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use jumar_hal::{Error, ErrorKind, Fault, FaultStatus, Result};
+use jumar_hal::{ConnectionId, Error, ErrorKind, Fault, FaultStatus, Result, StreamId};
 use jumar_tables::registers::QueueRegister;
-use jumar_tables::stars::{self, Cqe, Header, Outcome, error_type};
+use jumar_tables::stars::{self, Cqe, Header, Op, Outcome, Sqe, error_type};
+use jumar_tables::{SLOT_BYTES, roce, ub};
 
+use super::send_ring::SendRing;
 use super::streams::{Position, Stream, StreamTable};
 use crate::firmware::lock;
+use crate::map::EngineKind;
 
 #[derive(Default)]
 pub(super) struct Completions {
     /// How many entries have been read. The lock keeps readers apart.
     read: Mutex<u64>,
+    /// The device's count of RoCE errors when the queue pairs were last looked at.
+    port_errors: AtomicU32,
     has_failed: AtomicBool,
     failure: Mutex<Option<Error>>,
 }
@@ -77,6 +82,16 @@ impl StreamTable {
         if queue.read(QueueRegister::CqTail) != queue.read(QueueRegister::CqHead) {
             self.read_completions(stream);
         }
+        let port_errors = self
+            .platform
+            .map
+            .device(self.device)
+            .port_errors
+            .load(SeqCst);
+        if port_errors != stream.completions.port_errors.load(Acquire) {
+            self.read_port_errors(stream);
+            stream.completions.port_errors.store(port_errors, Release);
+        }
         match stream.completions.has_failed.load(Acquire) {
             false => Ok(()),
             true => lock(&stream.completions.failure)
@@ -122,6 +137,72 @@ impl StreamTable {
         }
     }
 
+    /// A queue pair's error fails no task, so the driver stops the streams that have posted to it.
+    #[cold]
+    fn read_port_errors(&self, stream: &Stream) {
+        let _reader = lock(&stream.completions.read);
+        let id = StreamId(stream.handle.load(Acquire));
+        let failure = self.connections.iter().find_map(|(_, slot)| {
+            let mut slot = lock(slot);
+            let connection = slot.as_mut()?;
+            let (via, ring) = (connection.id, connection.ring()?);
+            ring.reclaim(&self.platform.map);
+            Some(self.port_fault(stream, ring.open_task(id)?, via, ring, ring.error?))
+        });
+        if let Some(error) = failure {
+            // The handle is live, so the register exists.
+            let _ = self.write_register(super::queue_id(id), QueueRegister::SqEnable, 0);
+            stream.completions.fail(error);
+        }
+    }
+
+    #[cold]
+    pub(super) fn port_fault(
+        &self,
+        stream: &Stream,
+        task: u64,
+        via: ConnectionId,
+        ring: &SendRing,
+        status: roce::Status,
+    ) -> Error {
+        let reason = self.platform.map.engine(ring.engine).refusal.get();
+        let reason = if reason.is_empty() {
+            "the queue pair was stopped with a stream"
+        } else {
+            &reason
+        };
+        let reason = format_args!("{reason} ({status}, status {:#x})", status.code());
+        let error = self.fault(
+            stream,
+            task,
+            FaultStatus::Roce(status),
+            ErrorKind::Fault,
+            reason,
+        );
+        error.fault().map_or(error.clone(), |mut fault| {
+            fault.connection = Some(via);
+            error.with_fault(fault)
+        })
+    }
+
+    /// The status with which the jetty stopped whose doorbell is at `head`, if it is one's.
+    fn jetty_status(&self, stream: &Stream, head: u16) -> Option<ub::Status> {
+        let map = &self.platform.map;
+        let slot = map.ring(map.engine(stream.engine())).read(head.into());
+        let Op::UbDoorbell { first, .. } = Sqe::decode(map.chip, &slot).ok()?.op else {
+            return None;
+        };
+        let jetty = map.engine(
+            map.device(self.device)
+                .engine(EngineKind::Jetty, first.jetty.id.into())?,
+        );
+        let completions = map.completions(jetty, SLOT_BYTES as u32);
+        let statuses = (0..jetty.completion_depth.load(Relaxed))
+            .map(|nth| ub::Cqe::decode(&completions.read(nth.into())).status);
+        let failures = statuses.filter(|&status| status != ub::Status::Success);
+        failures.min_by_key(|&status| status == ub::Status::Flushed)
+    }
+
     fn task_error(
         &self,
         stream: &Stream,
@@ -138,6 +219,10 @@ impl StreamTable {
             _ => ErrorKind::Fault,
         };
         let reason = map.engine(stream.engine()).refusal.get();
+        if let Some(status) = self.jetty_status(stream, cqe.sq_head) {
+            let reason = format_args!("{reason} ({status}, status {:#x})", status.code());
+            return self.fault(stream, task, FaultStatus::Ub(status), kind, reason);
+        }
         let status = FaultStatus::Stars {
             sqe_type,
             error_type,

@@ -4,24 +4,29 @@ use std::time::Duration;
 
 use jumar_hal::{
     ConnectionId, DEFAULT_TIMEOUT, Error, ErrorKind, HostFunctionId, Reduction, RemoteAddr,
-    RemoteNotify, Result, Task,
+    RemoteNotify, Result, StreamId, Task,
 };
 use jumar_tables::registers::QueueRegister;
 use jumar_tables::stars::{MAX_SDMA_BYTES, Op, Sqe, write_label};
 use jumar_tables::{Chip, EncodeError};
 
 use super::Driver;
+use super::connections::route_of;
+use super::handles::queue_id;
 use super::host_tasks::HostTask;
+use super::requests::{Data, Request};
+use super::sharing::check_import;
 use super::streams::{Position, Stream, Submitter};
 use crate::firmware::lock;
-use crate::map::{FIRST_ADDR, NotifyRef, Ring};
+use crate::map::{FIRST_ADDR, NotifyRef, Ring, Route};
 
 /// Fills the free slots of one ring. The doorbell is its caller's to ring.
 pub(super) struct Writer<'a> {
-    driver: &'a Driver,
-    stream: &'a Stream,
+    pub(super) driver: &'a Driver,
+    pub(super) stream: &'a Stream,
+    pub(super) id: StreamId,
     submitter: &'a mut Submitter,
-    chip: Chip,
+    pub(super) chip: Chip,
     ring: Ring<'a>,
     queue: u16,
     position: Position,
@@ -33,7 +38,7 @@ impl<'a> Writer<'a> {
     pub(super) fn new(
         driver: &'a Driver,
         stream: &'a Stream,
-        queue: u32,
+        id: StreamId,
         submitter: &'a mut Submitter,
     ) -> Self {
         let map = &driver.platform.map;
@@ -51,7 +56,8 @@ impl<'a> Writer<'a> {
             submitter,
             chip: map.chip,
             ring,
-            queue: queue as u16,
+            id,
+            queue: queue_id(id) as u16,
             position,
             free,
         }
@@ -108,6 +114,48 @@ impl<'a> Writer<'a> {
             Task::Copy { from, to, reduce } => self.copy(from.addr.0, to.0, from.len, reduce),
             Task::Write {
                 via,
+                from: local,
+                to: remote,
+                reduce,
+                then: notify,
+            } if route_of(via) != Route::Mapped => self.post(
+                via,
+                Request {
+                    data: Some(Data {
+                        local,
+                        remote,
+                        is_read: false,
+                        reduce,
+                    }),
+                    notify,
+                },
+            ),
+            Task::Read {
+                via,
+                from: remote,
+                to: local,
+                reduce,
+            } if route_of(via) != Route::Mapped => self.post(
+                via,
+                Request {
+                    data: Some(Data {
+                        local,
+                        remote,
+                        is_read: true,
+                        reduce,
+                    }),
+                    notify: None,
+                },
+            ),
+            Task::Signal { via, notify } if route_of(via) != Route::Mapped => self.post(
+                via,
+                Request {
+                    data: None,
+                    notify: Some(notify),
+                },
+            ),
+            Task::Write {
+                via,
                 from,
                 to,
                 reduce,
@@ -129,7 +177,7 @@ impl<'a> Writer<'a> {
     }
 
     #[inline(always)]
-    fn push(&mut self, op: Op) -> Result<bool> {
+    pub(super) fn push(&mut self, op: Op) -> Result<bool> {
         self.push_entry(op, false)
     }
 
@@ -151,7 +199,7 @@ impl<'a> Writer<'a> {
     }
 
     #[inline]
-    fn wait(&mut self, notify: NotifyRef, timeout: Duration) -> Result<bool> {
+    pub(super) fn wait(&mut self, notify: NotifyRef, timeout: Duration) -> Result<bool> {
         self.push(Op::NotifyWait {
             id: notify.id,
             clear: true,
@@ -199,12 +247,7 @@ impl<'a> Writer<'a> {
     #[inline]
     fn mapped(&self, via: ConnectionId, remote: RemoteAddr) -> Result<u64> {
         self.driver.payload("connection", via.0)?;
-        match remote.key == via.0 {
-            true => Ok(remote.addr),
-            false => Err(ErrorKind::InvalidArgument.because(format_args!(
-                "{remote:?} was imported by another connection"
-            ))),
-        }
+        check_import(remote, via.0).map(|()| remote.addr)
     }
 
     #[inline(never)]
@@ -227,15 +270,15 @@ impl<'a> Writer<'a> {
         Ok(fits)
     }
 
-    fn own_notify(&mut self) -> Result<NotifyRef> {
+    pub(super) fn own_notify(&mut self) -> Result<NotifyRef> {
         if let Some(notify) = self.submitter.own_notify {
             return Ok(notify);
         }
-        let (notify, _) =
-            self.driver
-                .platform
-                .firmware
-                .create_notify(self.driver.device, false, 1)?;
+        let (notify, _) = self
+            .driver
+            .platform
+            .firmware
+            .create_notify(self.driver.device, false)?;
         Ok(*self.submitter.own_notify.insert(notify))
     }
 }
@@ -251,7 +294,12 @@ fn whole_seconds(timeout: Duration) -> u32 {
 
 /// Refuses what the vendor's runtime would before it wrote a descriptor.
 #[inline]
-fn check_transfer(chip: Chip, addrs: [u64; 2], len: u64, reduce: Option<Reduction>) -> Result<()> {
+pub(super) fn check_transfer(
+    chip: Chip,
+    addrs: [u64; 2],
+    len: u64,
+    reduce: Option<Reduction>,
+) -> Result<()> {
     let [from, to] = addrs;
     if len > chip.limits().memory_bytes {
         return Err(ErrorKind::InvalidArgument.because(format_args!(
@@ -269,7 +317,7 @@ fn check_transfer(chip: Chip, addrs: [u64; 2], len: u64, reduce: Option<Reductio
 }
 
 #[cold]
-fn refusal(error: EncodeError) -> Error {
+pub(super) fn refusal(error: EncodeError) -> Error {
     match error {
         EncodeError::Unsupported { .. } | EncodeError::Reduction { .. } => ErrorKind::Unsupported,
         _ => ErrorKind::InvalidArgument,

@@ -8,6 +8,7 @@ use super::Driver;
 
 const PAYLOAD_BITS: u32 = 44;
 const INDEX_BITS: u32 = 16;
+pub(super) const MAX_SLOTS: u64 = 1 << INDEX_BITS;
 
 /// Tells this driver's handles from those of other devices and machines.
 #[derive(Clone, Copy)]

@@ -72,13 +72,8 @@ impl Memory for Driver {
         span: Span,
         access: Access,
     ) -> Result<(RegionId, Exported)> {
-        let rights = match access {
-            Access::Read => Rights::READ,
-            Access::Write => Rights::WRITE,
-            _ => Rights::BOTH,
-        };
         let register = |grant| self.platform.firmware.register_memory(grant, span);
-        self.share(via, Subject::Memory, rights, register)
+        self.share(via, Subject::Memory, Rights::of(access), register)
     }
 
     fn deregister(&self, region: RegionId) -> Result<()> {

@@ -3,12 +3,16 @@
 
 mod completions;
 mod connections;
+mod control_plane;
 mod encode;
 mod exports;
 mod handles;
 mod host_tasks;
 mod memory;
 mod notifies;
+mod requests;
+mod send_ring;
+mod sharing;
 mod streams;
 
 use std::collections::HashMap;
@@ -17,12 +21,12 @@ use std::sync::{Arc, Mutex};
 use jumar_hal::{
     Capabilities, Costs, Device, DeviceInfo, HostFunction, PathCapabilities, Reductions,
 };
-use jumar_tables::stars;
+use jumar_tables::{Chip, roce, stars, ub};
 
 pub(crate) use handles::queue_id;
 pub(crate) use memory::host_view;
 
-use self::connections::Connection;
+use self::control_plane::ControlPlane;
 use self::handles::Tag;
 use self::streams::StreamTable;
 use crate::machine::Platform;
@@ -40,7 +44,8 @@ pub(crate) struct Driver {
 #[derive(Default)]
 struct Owned {
     serial: u64,
-    connections: HashMap<u64, Connection>,
+    free_connections: Vec<u32>,
+    control_plane: ControlPlane,
     /// The address of each import that is mapped.
     imports: HashMap<u64, Option<u64>>,
     host_functions: HashMap<u64, HostFunction>,
@@ -55,6 +60,13 @@ impl Driver {
         capabilities.counting_notifies = chip.limits().counting_notifies > 0;
         capabilities.copy_reduces = sdma;
         capabilities.mapped = Some(PathCapabilities::new(sdma, sdma));
+        if chip == Chip::Ascend950 {
+            let reduces = Reductions::matching(ub::reduces);
+            capabilities.ub = Some(PathCapabilities::new(reduces, reduces));
+        } else {
+            let reduces = Reductions::matching(roce::reduces);
+            capabilities.roce = Some(PathCapabilities::new(Reductions::default(), reduces));
+        }
 
         let mut info = DeviceInfo::new(
             chip,

@@ -15,10 +15,10 @@ use crate::map::{NotifyRef, Rights, Route};
 
 impl Driver {
     fn new_notify(&self, counting: bool) -> Result<u64> {
-        let (notify, generation) =
-            self.platform
-                .firmware
-                .create_notify(self.device, counting, 1)?;
+        let (notify, generation) = self
+            .platform
+            .firmware
+            .create_notify(self.device, counting)?;
         Ok(self.tag.slot_handle(notify.id, generation))
     }
 

@@ -10,6 +10,7 @@ use jumar_tables::registers::{self, QueueRegister};
 
 use super::Driver;
 use super::completions::Completions;
+use super::connections::Connection;
 use super::encode::Writer;
 use super::handles::queue_id;
 use super::host_tasks::HostTasks;
@@ -17,11 +18,12 @@ use crate::firmware::{RingShape, lock};
 use crate::machine::Platform;
 use crate::map::{EngineId, NotifyRef};
 
-/// A device's streams, by queue id. The thread that runs host tasks shares it.
+/// A device's streams, by queue id, and the connections that they use. The thread that runs host tasks shares it.
 pub(super) struct StreamTable {
     pub(super) platform: Arc<Platform>,
     pub(super) device: u32,
     pub(super) slots: boxcar::Vec<Stream>,
+    pub(super) connections: boxcar::Vec<Mutex<Option<Connection>>>,
     pub(super) is_closed: AtomicBool,
 }
 
@@ -81,6 +83,7 @@ impl StreamTable {
             platform,
             device,
             slots: boxcar::Vec::new(),
+            connections: boxcar::Vec::new(),
             is_closed: AtomicBool::new(false),
         }
     }
@@ -139,6 +142,11 @@ impl Streams for Driver {
         self.streams
             .write_register(queue_id(id), QueueRegister::SqEnable, 0)?;
         map.device(self.device).progress.force(u32::MAX);
+        for (_, slot) in &self.streams.connections {
+            if let Some(ring) = lock(slot).as_mut().and_then(Connection::ring) {
+                ring.disown(&self.platform, id)?;
+            }
+        }
         stream.host_tasks.cancel()?;
         firmware.destroy_engine(stream.engine())?;
         submitter
@@ -154,7 +162,7 @@ impl Streams for Driver {
         self.stream(id)?;
         self.streams.check_health(stream)?;
 
-        let mut writer = Writer::new(self, stream, queue_id(id), &mut submitter);
+        let mut writer = Writer::new(self, stream, id, &mut submitter);
         let mut taken = 0;
         for task in tasks {
             match writer.write(task) {

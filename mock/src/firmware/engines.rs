@@ -1,13 +1,14 @@
 //! Making and destroying rings with their engines.
 
+use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use jumar_hal::{DeviceAddr, ErrorKind, Result};
-use jumar_tables::{Chip, Slot};
+use jumar_tables::{Chip, Slot, roce};
 
 use super::Firmware;
-use crate::map::{Engine, EngineId, EngineKind, MAX_ENGINES, Resource, WindowKind};
+use crate::map::{Engine, EngineId, EngineKind, MAX_ENGINE_IDS, MAX_ENGINES, Resource, WindowKind};
 
 /// The sizes of an engine's two rings, and how many such engines a device has.
 #[derive(Clone, Copy)]
@@ -19,7 +20,46 @@ pub(crate) struct RingShape {
     pub(crate) per_device: u32,
 }
 
+/// Refuses a setting outside `range`.
+pub(crate) fn check_range(what: &str, value: u32, range: RangeInclusive<u32>) -> Result<()> {
+    let (least, most) = (range.start(), range.end());
+    match range.contains(&value) {
+        true => Ok(()),
+        false => Err(ErrorKind::InvalidArgument.because(format_args!(
+            "{what} is {value}, but must be from {least} to {most}"
+        ))),
+    }
+}
+
 impl RingShape {
+    pub(crate) const MAX_SLOTS: u32 = 32768;
+
+    /// A jetty or a queue pair, with a completion for each slot.
+    pub(crate) fn of_sender(chip: Chip, kind: EngineKind, slots: u32) -> Result<Self> {
+        let is_jetty = kind == EngineKind::Jetty;
+        if is_jetty != (chip == Chip::Ascend950) {
+            return Err(ErrorKind::Unsupported
+                .because(format_args!("the {chip} has no {}", kind.resource().1)));
+        }
+        check_range("the size of a send ring", slots, 16..=Self::MAX_SLOTS)?;
+        if !slots.is_power_of_two() {
+            return Err(ErrorKind::InvalidArgument.because(format_args!(
+                "the size of a send ring, {slots}, is not a power of two"
+            )));
+        }
+        Ok(Self {
+            kind,
+            depth: slots,
+            completion_depth: slots,
+            completion_bytes: if is_jetty {
+                size_of::<Slot>() as u32
+            } else {
+                roce::CQE_BYTES
+            },
+            per_device: MAX_ENGINE_IDS as u32,
+        })
+    }
+
     pub(crate) fn of_queue(chip: Chip) -> Self {
         let limits = chip.limits();
         Self {
@@ -93,6 +133,7 @@ impl Firmware {
         let Some(&kind) = EngineKind::ALL.get(kind.wrapping_sub(1)) else {
             return Err(ErrorKind::InvalidArgument.because("the engine is destroyed already"));
         };
+        engine.far_end.store(0, Release);
         self.map.quiesce([slot])?;
         let device = engine.device.load(Relaxed);
         let block = self.map.device(device);
@@ -165,6 +206,8 @@ impl Engine {
         }
         self.completion_head.store(0, Relaxed);
         self.completion_tail.store(0, Relaxed);
+        self.acknowledged.store(0, Relaxed);
+        self.far_end.store(0, Relaxed);
         self.completed.store(0, Relaxed);
         self.blocked.store(0, Relaxed);
         self.refusal.set("");

@@ -8,11 +8,12 @@ mod heap;
 mod memory;
 mod notifies;
 mod regions;
+mod routes;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-pub(crate) use engines::RingShape;
+pub(crate) use engines::{RingShape, check_range};
 pub(crate) use notifies::notify_addr;
 pub(crate) use regions::Grant;
 

@@ -21,14 +21,9 @@ pub(crate) fn notify_addr(chip: Chip, notify: NotifyRef) -> Option<u64> {
 }
 
 impl Firmware {
-    /// A clear notify whose id is a multiple of `stride`, and its generation. Ids go round, so that
-    /// a late record for a destroyed notify does not meet its successor.
-    pub(crate) fn create_notify(
-        &self,
-        device: u32,
-        counting: bool,
-        stride: u32,
-    ) -> Result<(NotifyRef, u32)> {
+    /// A clear notify, and its generation. Ids go round, so that a late
+    /// record for a destroyed notify does not meet its successor.
+    pub(crate) fn create_notify(&self, device: u32, counting: bool) -> Result<(NotifyRef, u32)> {
         let limits = self.map.chip.limits();
         let (count, name) = match counting {
             false => (limits.notifies, "notifies"),
@@ -40,8 +35,7 @@ impl Firmware {
         }
         let next = &self.map.device(device).next_notify[usize::from(counting)];
         let first = next.load(Relaxed);
-        let ids = (first..count).chain(0..first.min(count));
-        for id in ids.filter(|id| id.is_multiple_of(stride)) {
+        for id in (first..count).chain(0..first.min(count)) {
             let notify = NotifyRef {
                 device,
                 counting,

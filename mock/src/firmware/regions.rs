@@ -2,13 +2,13 @@
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
-use jumar_hal::{ErrorKind, Result, Span};
+use jumar_hal::{DeviceAddr, ErrorKind, Result, Span};
 use jumar_tables::{Chip, registers};
 
 use super::{Firmware, notify_addr};
 use crate::map::{
-    BadAccess, FIRST_ADDR, MAX_REGIONS, NotifyRef, Region, Register, Resource, Rights, Route,
-    WindowKind,
+    ANYONE, BadAccess, EngineId, FIRST_ADDR, MAX_REGIONS, NOBODY, NotifyRef, Region, Register,
+    Resource, Rights, Route, WindowKind,
 };
 
 /// Who may reach a region, and how.
@@ -54,6 +54,23 @@ impl Firmware {
         Ok(key)
     }
 
+    /// Registers a range whatever lies there. Each access must still meet something.
+    pub(crate) fn register_addresses(&self, grant: Grant, span: Span) -> Result<u32> {
+        self.open_region(grant, span.addr.0, span.len, 0)
+    }
+
+    /// A key under which the network engines of `owner`, and no peer's, reach all its memory.
+    pub(crate) fn register_everything(&self, owner: u32) -> Result<u32> {
+        let grant = Grant {
+            owner,
+            peer: NOBODY,
+            route: Route::Local,
+            rights: Rights::NONE,
+            token: 0,
+        };
+        self.register_addresses(grant, DeviceAddr(FIRST_ADDR).span(FIRST_ADDR))
+    }
+
     /// Registers the register that records `notify`, and returns the region's key.
     pub(crate) fn register_notify(&self, grant: Grant, notify: NotifyRef) -> Result<u32> {
         let found = self
@@ -71,7 +88,12 @@ impl Firmware {
                 notify.id, grant.peer
             )));
         }
-        let key = self.open_region(grant, addr, size_of::<u64>() as u64, addr);
+        let len = if self.map.chip == Chip::Ascend950 {
+            8
+        } else {
+            4
+        };
+        let key = self.open_region(grant, addr, len, addr);
         match key {
             Ok(_) => cell.exports.fetch_add(1, AcqRel),
             Err(_) => cell.physical_grants.fetch_and(!bit, SeqCst),
@@ -81,9 +103,12 @@ impl Firmware {
 
     /// The peer's bit, if it records the owner's notifies by physical address; else 0.
     fn physical_grant(&self, grant: Grant) -> u16 {
+        if grant.route != Route::Mapped {
+            return 0;
+        }
         let [owner, peer] = [grant.owner, grant.peer].map(|id| self.map.seats[id as usize]);
         let has_address = registers::physical_notify(self.map.chip, owner.physical_id, 0).is_some();
-        match grant.route == Route::Mapped && owner.server == peer.server && has_address {
+        match owner.server == peer.server && has_address {
             true => self.map.physical_bit(grant.peer),
             false => 0,
         }
@@ -132,7 +157,9 @@ impl Firmware {
             })?;
         let grant = region.grant();
         let addr = region.addr.load(Relaxed);
+        let pins = region.backing.load(Relaxed) != 0;
         let notify = match self.map.register_at(owner, addr) {
+            _ if !pins => None,
             Ok(Register::Notify(notify) | Register::Count(notify, _)) => self.map.notify(notify),
             _ => None,
         };
@@ -140,11 +167,15 @@ impl Firmware {
             cell.physical_grants
                 .fetch_and(!self.physical_grant(grant), SeqCst);
         }
-        self.map
-            .quiesce(self.map.device(grant.peer).all_engines())?;
+        let engines_used = self.map.header().scheduling.engines_used.load(Acquire);
+        match grant.peer {
+            NOBODY => {}
+            ANYONE => self.map.quiesce((0..engines_used).map(EngineId))?,
+            peer => self.map.quiesce(self.map.device(peer).all_engines())?,
+        }
         if let Some(cell) = notify {
             cell.exports.fetch_sub(1, AcqRel);
-        } else if let Ok((window, ..)) = self.map.locate(owner, addr, 0) {
+        } else if pins && let Ok((window, ..)) = self.map.locate(owner, addr, 0) {
             self.first_window(window).exports.fetch_sub(1, AcqRel);
         }
         region.taken.store(0, Release);
@@ -210,11 +241,10 @@ impl Firmware {
 
 impl Region {
     fn grant(&self) -> Grant {
-        let routes = [Route::Local, Route::Mapped, Route::Ub, Route::Roce];
         Grant {
             owner: self.owner.load(Relaxed),
             peer: self.peer.load(Relaxed),
-            route: routes[self.route.load(Relaxed) as usize % routes.len()],
+            route: Route::ALL[self.route.load(Relaxed) as usize % Route::ALL.len()],
             rights: Rights(self.rights.load(Relaxed)),
             token: self.token.load(Relaxed),
         }

@@ -7,9 +7,10 @@
 use std::fmt;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use jumar_hal::Access;
 use jumar_tables::registers::{self, CountRegister};
 
-use super::{Bytes, MAX_WINDOWS, Map, NotifyRef, Region, Route, Window};
+use super::{Bytes, EngineId, EngineKind, MAX_WINDOWS, Map, NotifyRef, Region, Route, Window};
 
 pub(crate) const FIRST_ADDR: u64 = 1 << 48;
 pub(crate) const GRANULE: u64 = FIRST_ADDR / MAX_WINDOWS as u64;
@@ -17,6 +18,7 @@ pub(crate) const GRANULE: u64 = FIRST_ADDR / MAX_WINDOWS as u64;
 /// The first granules hold each device's own registers.
 pub(crate) const NOTIFY_TABLE_ADDR: u64 = FIRST_ADDR;
 pub(crate) const COUNTING_TABLE_ADDR: u64 = FIRST_ADDR + GRANULE;
+pub(crate) const JETTY_PAGES_ADDR: u64 = FIRST_ADDR + 2 * GRANULE;
 pub(crate) const REGISTER_GRANULES: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,9 +49,18 @@ impl WindowKind {
 pub(crate) struct Rights(pub(crate) u32);
 
 impl Rights {
+    pub(crate) const NONE: Self = Self(0);
     pub(crate) const READ: Self = Self(1);
     pub(crate) const WRITE: Self = Self(2);
     pub(crate) const BOTH: Self = Self(3);
+
+    pub(crate) fn of(access: Access) -> Self {
+        match access {
+            Access::Read => Self::READ,
+            Access::Write => Self::WRITE,
+            _ => Self::BOTH,
+        }
+    }
 
     /// What the destination of a transfer needs.
     #[inline]
@@ -70,6 +81,7 @@ pub(crate) enum Target<'a> {
 pub(crate) enum Register {
     Notify(NotifyRef),
     Count(NotifyRef, CountRegister),
+    JettyDoorbell(EngineId),
 }
 
 /// Why an access is refused.
@@ -82,6 +94,7 @@ pub(crate) enum BadAccess {
     NotLocal,
     Deregistered,
     NotGranted,
+    WrongToken,
     Forbidden(Rights),
     NoRegister,
     NotMemory,
@@ -97,6 +110,7 @@ impl fmt::Display for BadAccess {
             Self::NotLocal => f.write_str("it is not this device's own memory"),
             Self::Deregistered => f.write_str("no such region is registered, or it was withdrawn"),
             Self::NotGranted => f.write_str("it was not exported to this device by this route"),
+            Self::WrongToken => f.write_str("the token value is wrong"),
             Self::Forbidden(Rights::READ) => f.write_str("the region may not be read"),
             Self::Forbidden(_) => f.write_str("the region may not be written"),
             Self::NoRegister => f.write_str("no register takes that access"),
@@ -117,7 +131,7 @@ impl<'a> Target<'a> {
 
 /// How far `addr` lies into a range that holds all `len` bytes.
 #[inline]
-fn offset_in(start: u64, size: u64, addr: u64, len: u64) -> Result<u64, BadAccess> {
+pub(super) fn offset_in(start: u64, size: u64, addr: u64, len: u64) -> Result<u64, BadAccess> {
     let offset = addr.wrapping_sub(start);
     if offset <= size && len <= size - offset {
         return Ok(offset);
@@ -254,6 +268,14 @@ impl Map {
                 .map(|id| Register::Notify(notify(false, id))),
             COUNTING_TABLE_ADDR => registers::counting_at(self.chip, offset)
                 .map(|(id, register)| Register::Count(notify(true, id), register)),
+            JETTY_PAGES_ADDR
+                if offset % registers::JETTY_PAGE_BYTES == registers::JETTY_DOORBELL_OFFSET =>
+            {
+                let id = (offset / registers::JETTY_PAGE_BYTES) as u32;
+                self.device(device)
+                    .engine(EngineKind::Jetty, id)
+                    .map(Register::JettyDoorbell)
+            }
             _ => None,
         };
         register.ok_or(BadAccess::NoRegister)
@@ -262,7 +284,7 @@ impl Map {
 
 impl Region {
     #[inline]
-    fn allows(&self, need: Rights) -> Result<(), BadAccess> {
+    pub(super) fn allows(&self, need: Rights) -> Result<(), BadAccess> {
         match need.0 & !self.rights.load(Relaxed) {
             0 => Ok(()),
             lacking => Err(BadAccess::Forbidden(Rights(lacking))),

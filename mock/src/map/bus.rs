@@ -14,16 +14,23 @@ impl Map {
     /// Stores to a register, whichever engine or processor does.
     #[inline]
     pub(crate) fn store(&self, register: Register, value: u32) {
-        let (Register::Notify(notify) | Register::Count(notify, _)) = register;
+        let (notify, port) = match register {
+            Register::Notify(notify) => (notify, None),
+            Register::Count(notify, port) => (notify, Some(port)),
+            Register::JettyDoorbell(jetty) => {
+                self.engine(jetty).tail.store(value & INDEX_MASK, Release);
+                return self.mark_ready(jetty);
+            }
+        };
         let Some(cell) = self.notify(notify) else {
             return;
         };
-        self.change_notify(notify.device, cell, |count| match register {
-            Register::Notify(_) => value & 1,
-            Register::Count(_, CountRegister::Status) => value,
-            Register::Count(_, CountRegister::Add) => count.wrapping_add(value),
-            Register::Count(_, CountRegister::BitWrite) => count | value,
-            Register::Count(_, CountRegister::BitClear) => count & !value,
+        self.change_notify(notify.device, cell, |count| match port {
+            None => value & 1,
+            Some(CountRegister::Status) => value,
+            Some(CountRegister::Add) => count.wrapping_add(value),
+            Some(CountRegister::BitWrite) => count | value,
+            Some(CountRegister::BitClear) => count & !value,
         });
     }
 
@@ -38,7 +45,7 @@ impl Map {
             Register::Notify(notify) | Register::Count(notify, CountRegister::Status) => {
                 self.notify(notify).map_or(0, |cell| cell.value())
             }
-            Register::Count(..) => 0,
+            Register::Count(..) | Register::JettyDoorbell(_) => 0,
         }
     }
 

@@ -11,6 +11,8 @@ pub(crate) const MAX_ENGINES: usize = 1 << 18;
 pub(crate) const MAX_WINDOWS: usize = 1 << 20;
 /// Registered regions of a whole machine. A UB token id has as many bits.
 pub(crate) const MAX_REGIONS: usize = 1 << 20;
+/// UB transport paths of a whole machine.
+pub(crate) const MAX_TPS: usize = 1 << 18;
 /// Ids of one kind of engine on one device.
 pub(crate) const MAX_ENGINE_IDS: usize = 8192;
 
@@ -84,6 +86,7 @@ shared! {
         heap_used: AtomicU64,
         next_window: AtomicU64,
         next_region: AtomicU32,
+        next_tp: AtomicU32,
         /// By [`Resource`].
         held: [AtomicU64; 9],
         /// One bit an engine slot in use.
@@ -124,6 +127,10 @@ shared! {
         completion_tail: AtomicU32,
         /// Completions ever written.
         completed: AtomicU64,
+        /// The index after the last request of a jetty that wrote a completion.
+        acknowledged: AtomicU32,
+        /// The other end of a queue pair, or 0.
+        far_end: AtomicU64,
         /// The device addresses of the ring and of the completion ring.
         addresses: [AtomicU64; 2],
         /// The last value of `blocked` that the watchdog saw, and when it first did.
@@ -168,8 +175,18 @@ shared! {
         /// In the owner's address space.
         addr: AtomicU64,
         len: AtomicU64,
-        /// As in [`Window`].
+        /// As in [`Window`], or 0 if the region keeps nothing from being freed.
         backing: AtomicU64,
+    }
+
+    /// A route from one device to a port of another.
+    struct Tp {
+        /// Its number while it is live, else 0. Written last.
+        tpn: AtomicU32,
+        taken: AtomicU32,
+        owner: AtomicU32,
+        peer: AtomicU32,
+        eid: [AtomicU64; 2],
     }
 
     struct NotifyCell {
@@ -194,6 +211,8 @@ shared! {
         progress: Signal,
         /// Raised when a queue writes a completion.
         completion: Signal,
+        /// How many error completions the queue pairs have written.
+        port_errors: AtomicU32,
         allocated_bytes: AtomicU64,
         /// The next plain and the next counting notify to try.
         next_notify: [AtomicU32; 2],
@@ -204,6 +223,10 @@ shared! {
         notifies: [NotifyCell; 1 << 16],
         counting_notifies: [NotifyCell; 1 << 11],
     }
+}
+
+impl Route {
+    pub(crate) const ALL: [Self; 4] = [Self::Local, Self::Mapped, Self::Ub, Self::Roce];
 }
 
 impl EngineKind {

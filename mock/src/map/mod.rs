@@ -7,6 +7,7 @@ mod address;
 mod bus;
 mod layout;
 mod mapping;
+mod network;
 mod notify;
 mod ready;
 mod ring;
@@ -19,6 +20,7 @@ use jumar_tables::Chip;
 pub(crate) use address::*;
 pub(crate) use layout::*;
 pub(crate) use mapping::{Bytes, HUGE_PAGE};
+pub(crate) use network::*;
 pub(crate) use notify::NotifyRef;
 pub(crate) use ring::Ring;
 
@@ -37,7 +39,8 @@ pub(crate) struct Map {
 const ENGINES_AT: u64 = (size_of::<Header>() as u64).next_multiple_of(4096);
 const WINDOWS_AT: u64 = ENGINES_AT + (MAX_ENGINES * size_of::<Engine>()) as u64;
 const REGIONS_AT: u64 = WINDOWS_AT + (MAX_WINDOWS * size_of::<Window>()) as u64;
-const DEVICES_AT: u64 = REGIONS_AT + (MAX_REGIONS * size_of::<Region>()) as u64;
+const TPS_AT: u64 = REGIONS_AT + (MAX_REGIONS * size_of::<Region>()) as u64;
+const DEVICES_AT: u64 = TPS_AT + (MAX_TPS * size_of::<Tp>()) as u64;
 
 impl Map {
     /// Reserves address space for the tables and `heap_bytes`. Only what is touched costs memory.
@@ -74,6 +77,12 @@ impl Map {
     #[inline]
     pub(crate) fn region(&self, key: u32) -> &Region {
         &self.mapping.slice(REGIONS_AT, MAX_REGIONS)[key as usize % MAX_REGIONS]
+    }
+
+    /// The slot of the TP with this number, whether or not it still holds that TP.
+    #[inline]
+    pub(crate) fn tp(&self, tpn: u32) -> &Tp {
+        &self.mapping.slice(TPS_AT, MAX_TPS)[tpn as usize % MAX_TPS]
     }
 
     #[inline]

@@ -19,7 +19,7 @@ const PROCESS_MASK: u64 = u32::MAX as u64;
 
 impl Engine {
     #[inline]
-    fn try_claim(&self, process: u32) -> bool {
+    pub(crate) fn try_claim(&self, process: u32) -> bool {
         let idle = self.claim.load(Relaxed) & !PROCESS_MASK;
         let claimed = idle | u64::from(process);
         (self.claim.compare_exchange(idle, claimed, SeqCst, Relaxed)).is_ok()

@@ -53,6 +53,7 @@ pub(crate) struct Completions<'a> {
 
 impl Completions<'_> {
     /// The slot of the `nth` entry ever written.
+    #[inline]
     pub(crate) fn slot(self, nth: u64) -> u32 {
         (nth % self.depth) as u32
     }

@@ -4,13 +4,17 @@
 //! claimed it calls [`run`], which returns when the engine must wait or has done long work.
 
 mod burst;
+mod effect;
 mod kernels;
+mod roce;
 mod sdma;
 mod stars;
+mod ub;
 
 use std::fmt::Display;
 
 use self::burst::Mover;
+use self::ub::Turn;
 use crate::map::{EngineId, EngineKind, Map};
 
 /// Why an engine refuses a descriptor: the chip's report, and the reason in words.
@@ -28,11 +32,13 @@ fn refuse<Code>(code: Code, reason: impl Display) -> Box<Refusal<Code>> {
 /// Runs a claimed engine, and returns whether it did long work. `before_long_work` is called when
 /// that is about to start, so that other engines need not wait for this thread.
 #[inline]
-pub(crate) fn run(map: &Map, id: EngineId, before_long_work: &dyn Fn()) -> bool {
-    let mut mover = Mover::new(map.seats.len(), before_long_work);
+pub(crate) fn run(map: &Map, id: EngineId, process: u32, before_long_work: &dyn Fn()) -> bool {
+    let mut turn = Turn::new(map, process, Mover::new(map.seats.len(), before_long_work));
     match map.engine(id).kind() {
-        Some(EngineKind::Queue) => stars::run(map, id, &mut mover),
-        Some(EngineKind::Jetty | EngineKind::QueuePair) | None => {}
+        Some(EngineKind::Queue) => stars::run(map, id, &mut turn),
+        Some(EngineKind::Jetty) => ub::run(id, &mut turn),
+        Some(EngineKind::QueuePair) => roce::run(map, id, &mut turn.mover),
+        None => {}
     }
-    mover.did_long_work()
+    turn.mover.did_long_work()
 }

@@ -1,47 +1,12 @@
 //! The copy engine.
 
-use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::Relaxed;
-
 use jumar_tables::Reduction;
 use jumar_tables::stars::{error_type, sdma_error};
 
-use super::burst::Transfer;
+use super::effect::Effect;
 use super::stars::Code;
 use super::{Refusal, refuse};
-use crate::map::{BadAccess, Bytes, Map, Register, Rights, Route, Target};
-
-/// What a descriptor asks for, with its addresses checked.
-#[derive(Clone, Copy)]
-pub(super) enum Effect<'a> {
-    Transfer(Transfer<'a>),
-    /// A copy into a register, which is one more way to record a notify.
-    Store(Bytes<'a>, Register),
-}
-
-impl<'a> Effect<'a> {
-    #[inline]
-    pub(super) fn new(
-        from: Bytes<'a>,
-        to: Target<'a>,
-        reduce: Option<Reduction>,
-    ) -> Result<Self, Box<dyn std::fmt::Display>> {
-        match (to, reduce) {
-            (Target::Memory(to), _) => match Transfer::new(from, to, reduce) {
-                Ok(transfer) => Ok(Self::Transfer(transfer)),
-                Err(why) => Err(Box::new(why)),
-            },
-            (Target::Register(register), None) => Ok(Self::Store(from, register)),
-            (Target::Register(_), Some(_)) => Err(Box::new(BadAccess::NotMemory)),
-        }
-    }
-}
-
-/// What a register takes from the start of `bytes`.
-pub(super) fn first_word(bytes: Bytes<'_>) -> u32 {
-    let bytes = bytes.atomics::<AtomicU8>().iter().take(4).rev();
-    bytes.fold(0, |word, byte| word << 8 | u32::from(byte.load(Relaxed)))
-}
+use crate::map::{Map, Rights, Route};
 
 /// Checks an SDMA descriptor of `device`, and says by which route its bytes go.
 #[inline]

@@ -1,19 +1,23 @@
 //! The task scheduler: runs a submission queue's entries in order, and reports completions.
 
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::fence;
 
+use jumar_tables::registers;
 use jumar_tables::stars::{
-    self, CountCondition, CountUpdate, Cqe, Header, Op, Outcome, Sqe, error_type,
+    self, CountCondition, CountUpdate, Cqe, Header, JettyBell, JettyName, Op, Outcome, Sqe,
+    error_type,
 };
+use jumar_tables::ub::Wqe;
 use jumar_tables::{Chip, Slot};
 
-use super::burst::Mover;
-use super::sdma::{self, Effect};
-use super::{Refusal, refuse};
+use super::effect::{self, Effect};
+use super::ub::{Reached, Turn};
+use super::{Refusal, refuse, roce, sdma};
 use crate::host::monotonic_ns;
-use crate::map::{BadAccess, Engine, EngineId, Map, NotifyCell, NotifyRef, Rights, Target};
+use crate::map::{
+    BadAccess, Engine, EngineId, EngineKind, Map, NotifyCell, NotifyRef, Rights, Target,
+};
 
 /// The `error_type` and `error_code` of an error CQE.
 #[derive(Clone, Copy)]
@@ -38,13 +42,14 @@ struct Queue<'a, 'm> {
     id: EngineId,
     engine: &'a Engine,
     device: u32,
-    /// Ahead of the head register while the mover holds a burst.
+    /// Ahead of the head register while the turn holds a burst.
     head: u32,
-    mover: &'m mut Mover<'a>,
+    tail: u32,
+    turn: &'m mut Turn<'a>,
 }
 
 #[inline]
-pub(super) fn run<'a>(map: &'a Map, id: EngineId, mover: &mut Mover<'a>) {
+pub(super) fn run<'a>(map: &'a Map, id: EngineId, turn: &mut Turn<'a>) {
     let engine = map.engine(id);
     if engine.enabled.load(SeqCst) == 0 || engine.parked.load(Acquire) != 0 {
         return;
@@ -57,7 +62,8 @@ pub(super) fn run<'a>(map: &'a Map, id: EngineId, mover: &mut Mover<'a>) {
         engine,
         device: engine.device.load(Relaxed),
         head: engine.head.load(Acquire),
-        mover,
+        tail,
+        turn,
     };
     if tail.max(queue.head) >= ring.depth() {
         let (head, depth) = (queue.head, ring.depth());
@@ -89,7 +95,7 @@ impl<'a> Queue<'a, '_> {
     /// Finishes the entries before `head`, and lets software see that.
     #[inline]
     fn catch_up(&mut self) {
-        self.mover.finish();
+        self.turn.finish();
         self.engine.head.store(self.head, Release);
     }
 
@@ -115,6 +121,11 @@ impl<'a> Queue<'a, '_> {
                 }
                 step
             }
+            Op::UbDoorbell { first, second } => match (self.ring(&sqe, first, None)?, second) {
+                (Step::Done, Some(second)) => self.ring(&sqe, second, None)?,
+                (step, _) => step,
+            },
+            Op::UbDirect { jetty, wqe_slots } => self.ring_direct(&sqe, jetty, wqe_slots)?,
             _ => {
                 self.catch_up();
                 self.control(&sqe)?
@@ -134,20 +145,67 @@ impl<'a> Queue<'a, '_> {
     #[inline]
     fn apply(&mut self, effect: Effect<'a>) -> Step {
         match effect {
-            Effect::Transfer(transfer) if self.mover.offer(transfer) => {}
+            Effect::Transfer(transfer) if self.turn.mover.offer(transfer) => {}
             Effect::Transfer(transfer) => {
                 self.catch_up();
-                if self.mover.did_long_work() {
+                if self.turn.mover.did_long_work() {
                     return Step::Later;
                 }
-                self.mover.offer(transfer);
+                self.turn.mover.offer(transfer);
             }
-            Effect::Store(from, register) => {
+            Effect::Record(from, register) => {
                 self.catch_up();
-                self.map.store(register, sdma::first_word(from));
+                effect::record(self.map, from, register);
             }
         }
         Step::Done
+    }
+
+    /// Runs a jetty up to the index rung, and passes with the completion that ends there.
+    #[inline]
+    fn ring(&mut self, sqe: &Sqe, bell: JettyBell, direct: Option<&[Slot; 2]>) -> Verdict<Step> {
+        let JettyName { die, function, id } = bell.jetty;
+        let jetty = self
+            .map
+            .device(self.device)
+            .engine(EngineKind::Jetty, id.into());
+        let Some(jetty) = jetty.filter(|_| (die, function) == (0, 0)) else {
+            return Err(refuse(
+                MALFORMED,
+                format_args!("there is no jetty {id} on die {die}, function {function}"),
+            ));
+        };
+        match self.turn.ring(jetty, bell.pi, direct) {
+            Ok(Reached::Completion) => Ok(Step::Done),
+            Ok(Reached::Pause) => Ok(Step::Later),
+            Ok(Reached::Silence) => self.block(sqe, 0, format_args!("a completion of jetty {id}")),
+            Err(refusal) => Err(refuse(
+                Code(error_type::EXCEPTION, refusal.code.pair().0.into()),
+                refusal.reason,
+            )),
+        }
+    }
+
+    /// Takes the request from the slots behind the entry, and leaves the head on the last of them.
+    #[cold]
+    fn ring_direct(&mut self, sqe: &Sqe, jetty: JettyName, wqe_slots: u8) -> Verdict<Step> {
+        let ring = self.map.ring(self.engine);
+        let (mut last, mut blocks) = (self.head, [Slot::default(); 2]);
+        for block in blocks.iter_mut().take(wqe_slots.into()) {
+            last = ring.next(last);
+            if last == self.tail {
+                return Err(refuse(MALFORMED, "the tail cuts off a direct request"));
+            }
+            *block = ring.read(last);
+        }
+        let pi = Wqe::decode(&blocks)
+            .map_err(|why| refuse(MALFORMED, why))?
+            .direct_pi;
+        let step = self.ring(sqe, JettyBell { jetty, pi }, Some(&blocks))?;
+        if let Step::Done = step {
+            self.head = last;
+        }
+        Ok(step)
     }
 
     /// Runs an entry that moves no data.
@@ -227,6 +285,18 @@ impl<'a> Queue<'a, '_> {
             engine.blocked.store(0, Relaxed);
             return Ok(Step::Done);
         }
+        let kind = if counting {
+            "counting notify"
+        } else {
+            "notify"
+        };
+        self.block(sqe, timeout_s, format_args!("{kind} {id}"))
+    }
+
+    /// Holds the entry, or fails it once it has waited for `what` too long.
+    #[inline]
+    fn block(&self, sqe: &Sqe, timeout_s: u32, what: std::fmt::Arguments<'_>) -> Verdict<Step> {
+        let engine = self.engine;
         // No clock is read here. The scheduler's watchdog sees how long a wait stays the same.
         let blocked = engine.blocked.load(Relaxed);
         if blocked == 0 {
@@ -237,15 +307,7 @@ impl<'a> Queue<'a, '_> {
                 .blocked
                 .store(u64::from(serial) << 32 | u64::from(limit_s), Relaxed);
         } else if engine.expired.load(Acquire) == blocked {
-            let kind = if counting {
-                "counting notify"
-            } else {
-                "notify"
-            };
-            let why = format_args!(
-                "the wait for {kind} {id} timed out after {} s",
-                blocked as u32
-            );
+            let why = format_args!("the wait for {what} timed out after {} s", blocked as u32);
             return Err(refuse(Code(error_type::TIMEOUT, 0), why));
         }
         Ok(Step::Blocked)
@@ -253,6 +315,16 @@ impl<'a> Queue<'a, '_> {
 
     #[inline]
     fn write_value(&self, addr: u64, len: u8, physical: bool, value: [u64; 4]) -> Verdict<()> {
+        let doorbell = || {
+            registers::physical_roce_doorbell(
+                self.map.chip,
+                self.map.seats[self.device as usize].physical_id,
+            )
+        };
+        if physical && len == 8 && doorbell() == Some(addr) {
+            let rung = roce::ring(self.map, self.device, value[0]);
+            return rung.map_err(|why| refuse(MALFORMED, format_args!("RoCE doorbell: {why}")));
+        }
         let target = match (physical, len) {
             (true, 4 | 8) => self
                 .map
@@ -265,13 +337,7 @@ impl<'a> Queue<'a, '_> {
             .map(|(target, _)| target),
         };
         match target {
-            Ok(Target::Register(register)) => self.map.store(register, value[0] as u32),
-            Ok(Target::Memory(bytes)) => {
-                let value = value.into_iter().flat_map(u64::to_le_bytes);
-                for (cell, byte) in bytes.atomics::<AtomicU8>().iter().zip(value) {
-                    cell.store(byte, Release);
-                }
-            }
+            Ok(target) => effect::store(self.map, target, &value),
             Err(why) => {
                 // On the 910 family that bit of the report means a trap.
                 let is_950 = self.map.chip == Chip::Ascend950;

@@ -53,7 +53,7 @@ impl Scheduler {
         let Some(id) = self.map.claim_ready(*cursor, self.process) else {
             return Ran::Nothing;
         };
-        let is_long = model::run(&self.map, id, &|| self.summon_if_needed());
+        let is_long = model::run(&self.map, id, self.process, &|| self.summon_if_needed());
         let engine = self.map.engine(id);
         let device = engine.device.load(Relaxed);
         engine.release();

@@ -1,17 +1,20 @@
 //! A device's rings and registers, for people who test a driver of their own against the model.
 #![allow(unsafe_code)]
 
+mod network;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use jumar_hal::{DeviceAddr, ErrorKind, Result, Span, StreamId};
 
+pub use self::network::RawSendQueue;
 use crate::driver;
 use crate::firmware::{Grant, RingShape};
 use crate::machine::Platform;
 use crate::map::{
-    COUNTING_TABLE_ADDR, EngineId, EngineKind, GRANULE, NOTIFY_TABLE_ADDR, NotifyRef, Register,
-    Rights, Route, WindowKind,
+    COUNTING_TABLE_ADDR, EngineId, EngineKind, GRANULE, JETTY_PAGES_ADDR, NOTIFY_TABLE_ADDR,
+    NotifyRef, Register, Rights, Route, WindowKind,
 };
 
 /// One device without a driver: what its firmware offers, and its registers at the chip's offsets.
@@ -45,6 +48,8 @@ pub enum RegisterBlock {
     Notifies,
     /// The counting notifies.
     CountingNotifies,
+    /// A page of 4 KiB for each jetty id.
+    Jetties,
 }
 
 impl RawDevice {
@@ -135,7 +140,7 @@ impl RawDevice {
 
     /// Reads the register at `offset` in `block`.
     pub fn read_register(&self, block: RegisterBlock, offset: u64) -> Result<u32> {
-        match self.notify_register(block, offset)? {
+        match self.sparse_register(block, offset)? {
             Some(register) => Ok(self.platform.map.load(register)),
             None => self.platform.map.read_queue_page(self.device, offset),
         }
@@ -152,7 +157,7 @@ impl RawDevice {
         offset: u64,
         value: u32,
     ) -> Result<()> {
-        let Some(register) = self.notify_register(block, offset)? else {
+        let Some(register) = self.sparse_register(block, offset)? else {
             return self
                 .platform
                 .map
@@ -203,11 +208,12 @@ impl RawDevice {
     }
 
     /// `None` for the queue pages.
-    fn notify_register(&self, block: RegisterBlock, offset: u64) -> Result<Option<Register>> {
+    fn sparse_register(&self, block: RegisterBlock, offset: u64) -> Result<Option<Register>> {
         let base = match block {
             RegisterBlock::Queues => return Ok(None),
             RegisterBlock::Notifies => NOTIFY_TABLE_ADDR,
             RegisterBlock::CountingNotifies => COUNTING_TABLE_ADDR,
+            RegisterBlock::Jetties => JETTY_PAGES_ADDR,
         };
         let map = &self.platform.map;
         let within = (offset < GRANULE).then(|| map.register_at(self.device, base + offset).ok());
