@@ -1,6 +1,7 @@
 //! One end of a connection, set up by polling.
 #![allow(unsafe_code)]
 
+use super::UbContext;
 use crate::{
     ConnectionConfig, ConnectionId, ErrorKind, Exported, Npu, PathKind, QueuePairConfig, Result,
 };
@@ -11,6 +12,8 @@ use crate::{
 pub enum Path {
     /// The peer's memory, mapped.
     Mapped,
+    /// UB.
+    Ub(UbContext),
     /// RoCE.
     Roce(QueuePairConfig),
 }
@@ -56,6 +59,7 @@ impl Connection {
         if self.state == ConnectionState::Init {
             let config = match self.path {
                 Path::Mapped => ConnectionConfig::Mapped,
+                Path::Ub(_) => return Err(ErrorKind::Unsupported.because("UB needs a TP")),
                 Path::Roce(config) => ConnectionConfig::Roce(config),
             };
             self.made = Some(self.npu.device().create_connection(&config)?);
@@ -92,6 +96,7 @@ impl Connection {
     pub fn kind(&self) -> PathKind {
         match self.path {
             Path::Mapped => PathKind::Mapped,
+            Path::Ub(_) => PathKind::Ub,
             Path::Roce(_) => PathKind::Roce,
         }
     }

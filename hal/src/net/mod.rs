@@ -2,8 +2,10 @@
 
 mod address;
 mod connection;
+mod context;
 mod protocol;
 
 pub use address::{Address, Eid};
 pub use connection::{Connection, ConnectionState, Path};
+pub use context::UbContext;
 pub use protocol::LinkProtocol;
