@@ -10,7 +10,7 @@ use jumar_hal::{ErrorKind, Npu, Result};
 use super::bootstrap::{Bootstrap, Rendezvous};
 use super::links::Links;
 use super::signature::{Signature, Terms};
-use super::{Config, Transport};
+use super::{Config, Transport, paths};
 use crate::plan::Rank;
 use crate::topology::Topology;
 use crate::{algorithms, lock};
@@ -42,6 +42,7 @@ impl Member {
     ) -> Result<Self> {
         check_place(npu, topology, rank)?;
         let terms = terms(npu, topology, config)?;
+        paths::check(topology, &npu.info().capabilities, terms.transport, rank)?;
         let member = Self {
             npu: npu.clone(),
             topology: topology.clone(),

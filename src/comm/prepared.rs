@@ -147,7 +147,8 @@ impl Operation for Prepared {
                 return error.context(cause).with_rank(first as usize);
             }
         }
-        let via = task.and_then(Task::connection);
+        let reported = error.fault().and_then(|fault| fault.connection);
+        let via = reported.or(task.and_then(Task::connection));
         match via.and_then(|via| lock(&member.links).peer_of(via)) {
             Some(peer) => error
                 .context(format_args!("{title}: rank {rank} to rank {peer}"))

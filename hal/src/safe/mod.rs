@@ -10,6 +10,7 @@
 
 mod buffer;
 mod element;
+mod handover;
 mod npu;
 mod operation;
 mod owned;

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
+use super::handover::Handover;
 use super::operation::Single;
 use super::owned::Hold;
 use super::queue::{Entry, Queue};
@@ -127,7 +128,11 @@ impl Stream {
 
     /// Enqueues a record of `notify`.
     pub fn record(&self, notify: &Owned<NotifyId>) -> Result<()> {
-        self.0.record(notify)
+        self.npu().check_owns("notify", notify.device())?;
+        let task = Task::Record {
+            notify: notify.id(),
+        };
+        self.0.enqueue_task(task, notify.hold())
     }
 
     /// Enqueues a wait for `notify`, which fails the stream after `timeout`.
@@ -199,9 +204,9 @@ impl Stream {
         if other.with_queue(|queue| queue.retired() == queue.enqueued()) {
             return Ok(());
         }
-        let notify = self.npu().notify()?;
-        other.record(&notify)?;
-        self.wait(&notify, timeout)
+        let [record, wait] = Handover::pair(self.npu().notify()?, timeout);
+        other.enqueue(record, 0, [None, None])?;
+        self.0.enqueue(wait, 0, [None, None])
     }
 
     /// Enqueues `operation`, and leases `buffers` until it has finished. An error means that
@@ -307,14 +312,6 @@ impl Single {
 }
 
 impl Shared {
-    fn record(self: &Arc<Self>, notify: &Owned<NotifyId>) -> Result<()> {
-        self.npu.check_owns("notify", notify.device())?;
-        let task = Task::Record {
-            notify: notify.id(),
-        };
-        self.enqueue_task(task, notify.hold())
-    }
-
     fn enqueue_task(self: &Arc<Self>, task: Task, named: Hold) -> Result<()> {
         self.enqueue(Single::new(task, Some(named)), 0, [None, None])
     }
