@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Buffer, Element, Owned, Pinned, Slice, Stream};
+use crate::net::TpManager;
 use crate::{
     Access, ConnectionId, CountingNotifyId, DataType, Device, DeviceInfo, ErrorKind, Exported,
     HostFunctionId, ImportId, NotifyId, RegionId, RemoteAddr, RemoteNotify, Result,
@@ -13,12 +14,14 @@ use crate::{
 #[derive(Clone)]
 pub struct Npu {
     device: Arc<dyn Device>,
+    tp_manager: TpManager,
 }
 
 impl Npu {
     /// Puts the safe layer on `device`.
     pub fn new(device: Arc<dyn Device>) -> Self {
-        Self { device }
+        let tp_manager = TpManager::new(Arc::clone(&device));
+        Self { device, tp_manager }
     }
 
     /// The raw interface.
@@ -30,6 +33,11 @@ impl Npu {
     /// What the device is, and what it can do.
     pub fn info(&self) -> &DeviceInfo {
         self.device.info()
+    }
+
+    /// The device's transport paths, which all clones share.
+    pub fn tp_manager(&self) -> &TpManager {
+        &self.tp_manager
     }
 
     /// Allocates `count` elements. They are not zeroed.
