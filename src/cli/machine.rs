@@ -36,7 +36,6 @@ pub enum Machine {
 
 impl MachineArgs {
     /// The machine, with its links.
-    #[allow(dead_code, reason = "for the commands that run collectives")]
     pub fn topology(&self) -> Result<Topology> {
         match self.machine()? {
             Machine::Wired(topology) => Ok(topology),
@@ -102,7 +101,12 @@ fn parse_preset(text: &str) -> Result<Preset, String> {
     parse_name(text, Preset::ALL, Preset::name)
 }
 
-fn parse_name<T: Copy>(text: &str, all: &[T], name: fn(T) -> &'static str) -> Result<T, String> {
+/// Finds the one of `all` that `text` names, in any case, with `_` or `-`.
+pub fn parse_name<T: Copy>(
+    text: &str,
+    all: &[T],
+    name: fn(T) -> &'static str,
+) -> Result<T, String> {
     let wanted = text.to_ascii_lowercase().replace('_', "-");
     let found = all.iter().copied().find(|&item| name(item) == wanted);
     found.ok_or_else(|| {

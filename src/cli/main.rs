@@ -1,5 +1,6 @@
 //! The `jumar` command.
 
+mod bench;
 mod decode;
 mod machine;
 mod topo;
@@ -13,15 +14,23 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "jumar", version)]
 enum Command {
+    /// Time a collective over a range of sizes, and check its results
+    Bench(bench::BenchArgs),
     /// Show a machine's ranks and links
     Topo(topo::TopoArgs),
     /// Show the fields of a descriptor, given its bytes
     Decode(decode::DecodeArgs),
 }
 
+/// What a run found wrong, which is exit status 1. Every other error is bad usage or input.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Fault(String);
+
 fn main() -> ExitCode {
     let mut out = BufWriter::new(io::stdout().lock());
     let result = match Command::parse() {
+        Command::Bench(args) => bench::run(&args, &mut out),
         Command::Topo(args) => topo::run(&args, &mut out),
         Command::Decode(args) => decode::run(&args, &mut out),
     };
@@ -31,7 +40,7 @@ fn main() -> ExitCode {
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             let _ = writeln!(io::stderr(), "error: {error:#}");
-            ExitCode::from(2)
+            ExitCode::from(if error.is::<Fault>() { 1 } else { 2 })
         }
     }
 }
