@@ -157,3 +157,32 @@ fn factory_files_have_their_known_wiring() {
         (136, 120, 88)
     );
 }
+
+#[test]
+#[cfg(feature = "cli")]
+#[ignore = "needs JUMAR_SAMPLES"]
+fn every_collective_is_right_from_1_kib_to_64_mib_on_the_vendors_tables() {
+    for (chip, table, wiring) in [
+        ("910b", "v1-910b-8p.json", None),
+        ("950", "v2-950-8p.json", Some("topo-atlas-850-1.json")),
+    ] {
+        for collective in jumar::Collective::ALL {
+            let mut bench = assert_cmd::cargo::cargo_bin_cmd!("jumar");
+            bench.args(["bench", collective.name()]);
+            bench.args("-b 1K -e 64M -f 16 -n 1 -w 0 --format json".split(' '));
+            bench.arg("--rank-table").arg(sample(table));
+            if let Some(wiring) = wiring {
+                bench.arg("--topo-file").arg(sample(wiring));
+            }
+            let timeout = std::time::Duration::from_secs(300);
+            let run = bench.timeout(timeout).assert().success();
+            let json: serde_json::Value = serde_json::from_slice(&run.get_output().stdout).unwrap();
+            assert_eq!(json["chip"], chip);
+            assert_eq!(json["ranks"], 8);
+            let rows = json["rows"].as_array().unwrap().iter();
+            let found = rows.map(|row| ["bytes", "wrong"].map(|key| row[key].as_u64().unwrap()));
+            let expected = [10, 14, 18, 22, 26].map(|power| [1 << power, 0]);
+            assert_eq!(found.collect::<Vec<_>>(), expected, "{collective}, {table}");
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! `jumar bench`, as a user runs it.
+#![cfg(feature = "cli")]
+
+use std::time::Duration;
+
+use assert_cmd::cargo::cargo_bin_cmd;
+use serde_json::{Value, json};
+
+const TIMEOUT: Duration = Duration::from_secs(120);
+const COLLECTIVES: [&str; 5] = [
+    "all-reduce",
+    "all-gather",
+    "reduce-scatter",
+    "all-to-all",
+    "broadcast",
+];
+
+/// Checks the exit status, and returns standard output for 0 and standard error otherwise.
+#[track_caller]
+fn bench(args: &str, status: i32) -> String {
+    let mut command = cargo_bin_cmd!("jumar");
+    command.arg("bench").args(args.split_whitespace());
+    let run = command.timeout(TIMEOUT).assert().code(status);
+    let output = run.get_output().clone();
+    let (said, silent) = match status {
+        0 => (output.stdout, output.stderr),
+        _ => (output.stderr, output.stdout),
+    };
+    assert_eq!(String::from_utf8_lossy(&silent), "", "{args}");
+    String::from_utf8(said).unwrap()
+}
+
+/// A run with one timed call of each size, none of which may be wrong.
+#[track_caller]
+fn quick(args: &str) -> Value {
+    let text = bench(&format!("{args} -n 1 -w 0 --format json"), 0);
+    let json: Value = serde_json::from_str(&text).unwrap();
+    let wrong = column(&json, "wrong");
+    assert!(
+        !wrong.is_empty() && wrong.iter().all(|it| it == 0),
+        "{args}"
+    );
+    json
+}
+
+fn column(json: &Value, key: &str) -> Vec<Value> {
+    let rows = json["rows"].as_array().unwrap();
+    rows.iter().map(|row| row[key].clone()).collect()
+}
+
+#[test]
+fn every_collective_is_right_however_it_is_called() {
+    for collective in COLLECTIVES {
+        for callers in ["single", "threads"] {
+            for buffers in ["registered", "plain"] {
+                for place in ["", "--in-place"] {
+                    let json = quick(&format!(
+                        "{collective} --ranks 5 -r 3 -b 7 -e 2M -f 500 \
+                         --callers {callers} --buffers {buffers} {place}"
+                    ));
+                    let found = ["collective", "callers", "buffers"].map(|key| &json[key]);
+                    assert_eq!(found, [collective, callers, buffers]);
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn every_type_is_reduced_by_every_operator() {
+    let types = "int8 int16 int32 int64 uint8 uint16 uint32 uint64 fp16 bf16 fp32 fp64";
+    for dtype in types.split(' ') {
+        for op in ["sum", "prod", "max", "min"] {
+            let json = quick(&format!("all-reduce -e 5K -d {dtype} -o {op}"));
+            assert_eq!(
+                ["dtype", "op"].map(|key| &json["rows"][0][key]),
+                [dtype, op]
+            );
+        }
+    }
+}
+
+#[test]
+fn types_have_the_names_of_both_tools() {
+    for (name, dtype) in [
+        ("float", "fp32"),
+        ("half", "fp16"),
+        ("double", "fp64"),
+        ("bfp16", "bf16"),
+        ("bfloat16", "bf16"),
+        ("hif8", "hif8"),
+        ("f8e4m3", "fp8e4m3"),
+        ("f8e5m2", "fp8e5m2"),
+        ("FP8E8M0", "fp8e8m0"),
+    ] {
+        let json = quick(&format!("all_gather --ranks 2 -e 1K --datatype {name}"));
+        assert_eq!(column(&json, "dtype"), [dtype]);
+        assert_eq!(column(&json, "op"), [Value::Null]);
+    }
+}
+
+#[test]
+fn sizes_step_by_the_factor_and_round_down_to_whole_blocks() {
+    for (args, sizes) in [
+        ("all-reduce -e 32K", &[8192, 16384, 32768][..]),
+        ("all-reduce -e 100", &[100]),
+        ("broadcast -b 1k -e 3KiB -f 1.5", &[1024, 1536, 2304]),
+        ("broadcast -b 1 -e 3 -f 1.1 -d int8", &[1, 2, 3]),
+        ("all-to-all --ranks 3 -b 1 -e 100 -f 10", &[12, 12, 96]),
+        ("all-gather --ranks 3 -b 1K -e 1K -d fp64", &[1008]),
+    ] {
+        assert_eq!(column(&quick(args), "bytes"), sizes, "{args}");
+    }
+}
+
+#[test]
+fn bandwidths_follow_from_size_and_time() {
+    for (collective, factor) in COLLECTIVES.into_iter().zip([1.5, 0.75, 0.75, 0.75, 1.0]) {
+        let json = quick(&format!("{collective} --ranks 4 -e 4K"));
+        let number = |key| json["rows"][0][key].as_f64().unwrap();
+        let gbps = 4096.0 / (number("wall_us") * 1e-6) / 1e9;
+        assert!((number("alg_gbps") / gbps - 1.0).abs() < 1e-9);
+        assert!((number("bus_gbps") / gbps - factor).abs() < 1e-9);
+    }
+}
+
+#[test]
+fn json_and_csv_have_the_fixed_keys() {
+    let args = "reduce-scatter --chip 910b --ranks 2 -e 1K -o max --algorithm ring \
+                --engine stream --backend mock --transport mapped";
+    let mut json = quick(args);
+    for key in ["wall_us", "alg_gbps", "bus_gbps"] {
+        assert!(json["rows"][0][key].take().as_f64().unwrap() > 0.0);
+    }
+    let expected = json!({
+        "format_version": 1, "backend": "mock", "chip": "910b", "ranks": 2,
+        "collective": "reduce-scatter", "callers": "single", "buffers": "registered",
+        "rows": [{
+            "bytes": 1024, "dtype": "fp32", "op": "max", "algorithm": "ring", "engine": "stream",
+            "wall_us": null, "modelled_us": null, "alg_gbps": null, "bus_gbps": null, "wrong": 0,
+        }],
+    });
+    assert_eq!(json, expected);
+
+    let csv = bench(&format!("{args} -b 512 -n 1 -w 0 --format csv"), 0);
+    let [keys, _, last] = csv.lines().collect::<Vec<_>>()[..] else {
+        panic!("{csv}");
+    };
+    assert_eq!(
+        keys,
+        "format_version,backend,chip,ranks,collective,callers,buffers,\
+         bytes,dtype,op,algorithm,engine,wall_us,modelled_us,alg_gbps,bus_gbps,wrong"
+    );
+    let start = "1,mock,910b,2,reduce-scatter,single,registered,1024,fp32,max,ring,stream,";
+    assert!(last.starts_with(start) && last.ends_with(",0"), "{last}");
+    assert_eq!(last.split(',').nth(13), Some(""));
+}
+
+#[test]
+fn the_table_says_what_was_timed() {
+    let table = bench(
+        "broadcast --minbytes 1K --maxbytes 4K --stepfactor 4 --iters 3 --warmup_iters 1 \
+         --root 2 --op sum --callers threads --buffers plain --in-place",
+        0,
+    );
+    for words in [
+        "# broadcast in place, ranks 8, chip 950",
+        "the mock's wall time",
+        "# callers: threads",
+        "# buffers: plain",
+        "# Out of bounds values : 0 OK\n# Avg bus bandwidth",
+    ] {
+        assert!(table.contains(words), "{table}");
+    }
+    let rows = table.lines().filter(|line| !line.starts_with('#'));
+    let rows: Vec<Vec<_>> = rows.map(|row| row.split_whitespace().collect()).collect();
+    assert_eq!(rows.len(), 2);
+    assert_eq!(rows[1][..5], ["4096", "1024", "fp32", "none", "2"]);
+    assert_eq!(rows[1][8..10], ["0", "3"]);
+}
+
+#[test]
+fn one_rank_runs_with_as_many_iterations_as_it_likes() {
+    let table = bench("all-reduce --ranks 1 -e 8 --in-place", 0);
+    assert!(table.contains("values : 0 OK"), "{table}");
+}
+
+#[test]
+fn bad_input_is_refused_with_value_place_and_expectation() {
+    for (args, words) in [
+        ("all-sum", ["all-sum", "COLLECTIVE", "all-to-all"]),
+        ("all-reduce -b 8Q", ["8Q", "--minbytes", "8K"]),
+        ("all-reduce -b -1", ["-1", "--minbytes", "from 1"]),
+        ("all-reduce -b 0", ["'0'", "--minbytes", "from 1"]),
+        ("all-reduce -e 2T", ["2T", "--maxbytes", "1024G"]),
+        ("all-reduce -b 2K -e 1K", ["2048", "--minbytes", "1024"]),
+        ("all-reduce -f 1", ["'1'", "--stepfactor", "above 1"]),
+        ("all-reduce -f nan", ["nan", "--stepfactor", "above 1"]),
+        ("all-reduce -f 1.001", ["1.001", "--stepfactor", "1000"]),
+        ("all-reduce -n 0", ["'0'", "--iters", "1..="]),
+        ("all-reduce -w -1", ["-1", "--warmup_iters", "0..="]),
+        ("all-reduce -d int128", ["int128", "--datatype", "bfloat16"]),
+        ("all-reduce -d hif8", ["hif8", "--datatype", "fp32"]),
+        ("all-reduce -o avg", ["avg", "--op", "sum, prod"]),
+        ("broadcast -r 8", ["8", "--root", "0 to 7"]),
+        ("broadcast --algorithm x", ["\"x\"", "algorithm", "ring"]),
+        ("all-to-all --algorithm bruck", ["bruck", "cannot", "ring"]),
+        ("broadcast --callers all", ["all", "--callers", "threads"]),
+        ("broadcast --ranks 0", ["0", "--ranks", "65536"]),
+        (
+            "broadcast --ranks 5000 --callers threads",
+            ["5000", "--callers", "4096"],
+        ),
+        (
+            "broadcast --chip 910b --transport ub",
+            ["ub", "transport", "910b"],
+        ),
+        (
+            "broadcast --rank-table Cargo.toml",
+            ["Cargo.toml", "line 1", "expected"],
+        ),
+        (
+            "all-reduce -e 1024G --ranks 64",
+            ["1.00 TiB", "needs 128.00 TiB", "available"],
+        ),
+    ] {
+        let message = bench(args, 2);
+        assert!(words.iter().all(|it| message.contains(it)), "{message}");
+    }
+}
+
+#[test]
+fn a_closed_output_ends_the_run_quietly() {
+    use std::process::{Command, Stdio};
+    use std::time::Instant;
+
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut command = Command::new(env!("CARGO_BIN_EXE_jumar"));
+    command.args("bench all-reduce -e 64K -n 1 -w 0".split(' '));
+    let spawned = command.stdout(writer).stderr(Stdio::piped()).spawn();
+    let (mut child, started) = (spawned.unwrap(), Instant::now());
+    while child.try_wait().unwrap().is_none() && started.elapsed() < TIMEOUT {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    child.kill().unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stderr), "");
+    assert!(output.status.success());
+}
