@@ -21,10 +21,10 @@ mod safe;
 pub use device::MockDevice;
 pub use device::{
     Access, Capabilities, ConnectionConfig, ConnectionId, Costs, CountingNotifyId, Device,
-    DeviceAddr, DeviceInfo, Exported, HostFunction, HostFunctionId, ImportId, JettyConfig, Memory,
-    Notifies, NotifyId, PathCapabilities, PathKind, PinnedSpan, QueuePairConfig, Reductions,
-    RegionId, RemoteAddr, RemoteNotify, Span, StreamId, Streams, Task, TpAttributes, TpHandle,
-    TpProtocol, TpQuery, TpReply, TpRequest, Transport, UbPort,
+    DeviceAddr, DeviceInfo, EventId, Exported, HostFunction, HostFunctionId, ImportId, JettyConfig,
+    Memory, Notifies, NotifyId, PathCapabilities, PathKind, PinnedSpan, QueuePairConfig,
+    Reductions, RegionId, RemoteAddr, RemoteNotify, Span, StreamId, Streams, Task, TpAttributes,
+    TpHandle, TpProtocol, TpQuery, TpReply, TpRequest, Transport, UbPort,
 };
 pub use error::{Error, ErrorKind, Fault, FaultStatus, Result};
 pub use jumar_tables::stars::{CountCondition, CountUpdate};

@@ -19,6 +19,8 @@ handles! {
     NotifyId;
     /// A 32-bit counting notify.
     CountingNotifyId;
+    /// A place for the time at which a stream got somewhere.
+    EventId;
     /// Host code that a task can run.
     HostFunctionId;
     /// A way to one peer.

@@ -39,6 +39,9 @@ mockall::mock! {
         fn wait_any(&self, marks: &[(StreamId, u64)], timeout: Duration) -> Result<Option<usize>>;
         fn add_host_function(&self, function: HostFunction) -> Result<HostFunctionId>;
         fn remove_host_function(&self, function: HostFunctionId) -> Result<()>;
+        fn create_event(&self) -> Result<EventId>;
+        unsafe fn destroy_event(&self, event: EventId) -> Result<()>;
+        fn elapsed(&self, start: EventId, end: EventId) -> Result<Duration>;
     }
 
     impl Notifies for Device {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{HostFunctionId, StreamId, Task};
-use crate::Result;
+use super::{EventId, HostFunctionId, StreamId, Task};
+use crate::{ErrorKind, Result};
 
 /// Host code for [`Task::Host`]. It must not allocate, submit or wait through the device.
 pub type HostFunction = Arc<dyn Fn(u64) + Send + Sync>;
@@ -42,4 +42,26 @@ pub trait Streams {
 
     /// Drops a host function once the tasks already submitted with it are gone.
     fn remove_host_function(&self, function: HostFunctionId) -> Result<()>;
+
+    /// Creates an event for [`Task::Timestamp`].
+    fn create_event(&self) -> Result<EventId> {
+        no_events()
+    }
+
+    /// Destroys an event.
+    ///
+    /// # Safety
+    /// No unfinished task names it.
+    unsafe fn destroy_event(&self, _event: EventId) -> Result<()> {
+        no_events()
+    }
+
+    /// The device's time from `start` to `end`, which finished tasks of one stream have noted.
+    fn elapsed(&self, _start: EventId, _end: EventId) -> Result<Duration> {
+        no_events()
+    }
+}
+
+fn no_events<T>() -> Result<T> {
+    Err(ErrorKind::Unsupported.because("this device has no events"))
 }

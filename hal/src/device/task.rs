@@ -6,8 +6,8 @@ use jumar_tables::Reduction;
 use jumar_tables::stars::{CountCondition, CountUpdate};
 
 use super::{
-    ConnectionId, CountingNotifyId, DeviceAddr, HostFunctionId, NotifyId, RemoteAddr, RemoteNotify,
-    Span,
+    ConnectionId, CountingNotifyId, DeviceAddr, EventId, HostFunctionId, NotifyId, RemoteAddr,
+    RemoteNotify, Span,
 };
 
 /// One unit of stream work. It is plain data, so it can be cached, compared and replayed.
@@ -94,6 +94,11 @@ pub enum Task {
         via: ConnectionId,
         /// The notify.
         notify: RemoteNotify,
+    },
+    /// Notes the device's time.
+    Timestamp {
+        /// Where, in place of any earlier time.
+        event: EventId,
     },
     /// Runs host code on a thread of the backend, and holds the stream meanwhile.
     Host {

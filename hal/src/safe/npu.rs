@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Buffer, Element, Owned, Pinned, Slice, Stream};
 use crate::net::TpManager;
 use crate::{
-    Access, ConnectionId, CountingNotifyId, DataType, Device, DeviceInfo, ErrorKind, Exported,
-    HostFunctionId, ImportId, NotifyId, RegionId, RemoteAddr, RemoteNotify, Result,
+    Access, ConnectionId, CountingNotifyId, DataType, Device, DeviceInfo, ErrorKind, EventId,
+    Exported, HostFunctionId, ImportId, NotifyId, RegionId, RemoteAddr, RemoteNotify, Result,
 };
 
 /// One NPU of any backend. Clones are the same device.
@@ -74,6 +75,16 @@ impl Npu {
     /// Creates a counting notify that holds 0.
     pub fn counting_notify(&self) -> Result<Owned<CountingNotifyId>> {
         Ok(self.own(self.device.create_counting_notify()?))
+    }
+
+    /// Creates an event for [`Stream::timestamp`].
+    pub fn event(&self) -> Result<Owned<EventId>> {
+        Ok(self.own(self.device.create_event()?))
+    }
+
+    /// The device's time between two events of one stream, which has been synchronised since.
+    pub fn elapsed(&self, start: &Owned<EventId>, end: &Owned<EventId>) -> Result<Duration> {
+        self.device.elapsed(start.id(), end.id())
     }
 
     /// Makes `function` available to [`Task::Host`](crate::Task::Host).

@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex};
 
 use super::lock;
 use crate::{
-    CountingNotifyId, Device, HostFunctionId, ImportId, NotifyId, PinnedSpan, RegionId, Result,
-    Span,
+    CountingNotifyId, Device, EventId, HostFunctionId, ImportId, NotifyId, PinnedSpan, RegionId,
+    Result, Span,
 };
 
 /// Something kept alive for another's sake.
@@ -45,6 +45,7 @@ handles! {
     PinnedSpan => |pinned, device| device.free(pinned.span());
     NotifyId => |id, device| device.destroy_notify(id);
     CountingNotifyId => |id, device| device.destroy_counting_notify(id);
+    EventId => |id, device| device.destroy_event(id);
     HostFunctionId => |id, device| device.remove_host_function(id);
     RegionId => |id, device| device.deregister(id);
     ImportId => |id, device| device.release_import(id);

@@ -12,8 +12,8 @@ use super::owned::Hold;
 use super::queue::{Entry, Queue};
 use super::{Buffer, Npu, Operation, Owned, Slice, lock, pump};
 use crate::{
-    CountCondition, CountUpdate, CountingNotifyId, ErrorKind, NotifyId, ReduceOp, Reduction,
-    Result, StreamId, Task,
+    CountCondition, CountUpdate, CountingNotifyId, ErrorKind, EventId, NotifyId, ReduceOp,
+    Reduction, Result, StreamId, Task,
 };
 
 /// How long a wait lasts unless told otherwise. It is the vendor's default.
@@ -178,6 +178,13 @@ impl Stream {
             timeout,
         };
         self.0.enqueue_task(task, notify.hold())
+    }
+
+    /// Enqueues a note of the device's time.
+    pub fn timestamp(&self, event: &Owned<EventId>) -> Result<()> {
+        self.npu().check_owns("event", event.device())?;
+        self.0
+            .enqueue_task(Task::Timestamp { event: event.id() }, event.hold())
     }
 
     /// Enqueues host code, which holds the stream while it runs. It must not use a device.
