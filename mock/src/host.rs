@@ -28,6 +28,11 @@ pub(crate) fn monotonic_ns() -> u64 {
     now.map_or(0, |now| Duration::from(now).as_nanos() as u64)
 }
 
+pub(crate) fn random() -> jumar_hal::Result<u64> {
+    let lacking = |error| format!("the system has no random numbers: {error}");
+    getrandom::u64().map_err(|error| jumar_hal::ErrorKind::Runtime.because(lacking(error)))
+}
+
 /// The least room that this process's control group, or one above it, has left.
 fn group_room() -> Option<u64> {
     const VERSION_2: [&str; 4] = ["0::", "", "memory.max", "memory.current"];
@@ -77,9 +82,4 @@ mod tests {
         write("max", "max\n");
         assert_eq!(room_in(folder.path(), "max", "current"), None);
     }
-}
-
-pub(crate) fn random() -> jumar_hal::Result<u64> {
-    let lacking = |error| format!("the system has no random numbers: {error}");
-    getrandom::u64().map_err(|error| jumar_hal::ErrorKind::Runtime.because(lacking(error)))
 }

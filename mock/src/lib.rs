@@ -22,5 +22,5 @@ mod raw;
 mod sched;
 
 pub use host::available_memory;
-pub use machine::{Machine, MachineConfig, Seat, Traffic, Usage};
-pub use raw::{RawDevice, RawQueue, RawSendQueue, RegisterBlock};
+pub use machine::{Machine, MachineConfig, Report, Seat, Traffic, Usage};
+pub use raw::{RawDevice, RawMapping, RawQueue, RawSendQueue, RegisterBlock};

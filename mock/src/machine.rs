@@ -15,6 +15,8 @@ use crate::sched::Scheduler;
 use crate::{RawDevice, host};
 
 const MAX_DEVICES: usize = 1 << 16;
+/// Until then its peers can still reach a dead process's memory, so they hear of the death first.
+const REAP_AFTER: Duration = Duration::from_secs(2);
 
 /// Where a device sits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,6 +66,18 @@ pub struct Usage {
     pub tps: u64,
 }
 
+/// What has gone wrong on a machine.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Report {
+    /// Descriptors that an engine refused, and waits that timed out.
+    pub faults: u64,
+    /// The reason for the first of them, or nothing.
+    pub first_fault: String,
+    /// What processes still held when they ended.
+    pub leaked: Usage,
+}
+
 /// The bytes that one device's engines have read or written, by the way that they went.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -83,13 +97,16 @@ pub struct Traffic {
 #[derive(Clone)]
 pub struct Machine {
     platform: Arc<Platform>,
-    npus: Arc<[OnceLock<Npu>]>,
+    drivers: Arc<[OnceLock<Opened>]>,
 }
+
+/// A driver, and the safe layer on it.
+type Opened = (Arc<Driver>, Npu);
 
 /// What every driver of one process shares.
 pub(crate) struct Platform {
     pub(crate) map: Arc<Map>,
-    pub(crate) firmware: Firmware,
+    pub(crate) firmware: Arc<Firmware>,
     pub(crate) scheduler: Arc<Scheduler>,
     pub(crate) cores: u32,
 }
@@ -107,6 +124,22 @@ impl Seat {
     /// What no two devices share.
     pub(crate) fn slot(self) -> (u32, u32) {
         (self.server, self.physical_id)
+    }
+}
+
+impl Usage {
+    fn of(held: impl Fn(Resource) -> u64) -> Self {
+        Self {
+            bytes: held(Resource::Bytes),
+            allocations: held(Resource::Allocation),
+            streams: held(Resource::Stream),
+            notifies: held(Resource::Notify),
+            regions: held(Resource::Region),
+            imports: held(Resource::Import),
+            jetties: held(Resource::Jetty),
+            queue_pairs: held(Resource::QueuePair),
+            tps: held(Resource::Tp),
+        }
     }
 }
 
@@ -148,17 +181,62 @@ impl Machine {
             )));
         }
         let memory_bytes = config.memory_bytes.unwrap_or_else(host::available_memory);
-        let npus = seats.iter().map(|_| OnceLock::new()).collect();
-        let map = Arc::new(reserve(chip, seats, memory_bytes)?);
+        let map = reserve(chip, &seats, memory_bytes)?;
         map.header().identity.store(host::random()?, Relaxed);
-        let cores = host::cores();
+        Self::start(map)
+    }
+
+    /// What another process of this user gives [`Machine::attach`], while this one has the machine.
+    pub fn locator(&self) -> String {
+        self.platform.map.locator()
+    }
+
+    /// Shares another process's machine. The one that made it must outlive the others, since it
+    /// keeps streams moving while nobody waits, and reclaims what they leave behind.
+    pub fn attach(locator: &str) -> Result<Self> {
+        let refuse = |error| {
+            ErrorKind::Runtime.because(format_args!(
+                "cannot attach to the machine at {locator:?}: {error}"
+            ))
+        };
+        Self::start(Map::open(locator).map_err(refuse)?)
+    }
+
+    fn start(map: Map) -> Result<Self> {
+        let (map, cores) = (Arc::new(map), host::cores());
+        let drivers = map.seats.iter().map(|_| OnceLock::new()).collect();
+        let firmware = Arc::new(Firmware::new(Arc::clone(&map)));
+        let reaper = Arc::clone(&firmware);
+        let scheduler = Scheduler::start(Arc::clone(&map), cores, move || reaper.reap(REAP_AFTER))?;
         let platform = Arc::new(Platform {
-            firmware: Firmware::new(Arc::clone(&map), memory_bytes),
-            scheduler: Scheduler::start(Arc::clone(&map), cores)?,
+            firmware,
+            scheduler,
             map,
             cores,
         });
-        Ok(Self { platform, npus })
+        Ok(Self { platform, drivers })
+    }
+
+    /// Reclaims now what ended processes held, if this process made the machine.
+    pub fn reap(&self) {
+        self.platform.map.notice_deaths();
+        self.platform.firmware.reap(Duration::ZERO);
+    }
+
+    /// What has gone wrong on the machine so far, in any process.
+    pub fn report(&self) -> Report {
+        let header = self.platform.map.header();
+        Report {
+            faults: header.faults.load(Relaxed),
+            first_fault: header.first_fault.get(),
+            leaked: Usage::of(|resource| header.leaked[resource as usize].load(Relaxed)),
+        }
+    }
+
+    /// Where a device sits.
+    pub fn seat(&self, device: usize) -> Result<Seat> {
+        self.check_device(device)
+            .map(|_| self.platform.map.seats[device])
     }
 
     /// The chip of every device.
@@ -168,21 +246,28 @@ impl Machine {
 
     /// The number of devices.
     pub fn devices(&self) -> usize {
-        self.npus.len()
+        self.drivers.len()
     }
 
     /// A device, through the mock's own driver. Every call gives the same one.
     pub fn npu(&self, device: usize) -> Result<Npu> {
+        self.driver(device).map(|(_, npu)| npu.clone())
+    }
+
+    fn driver(&self, device: usize) -> Result<&Opened> {
         let id = self.check_device(device)?;
-        let open = || Npu::new(Arc::new(Driver::new(Arc::clone(&self.platform), id)));
-        Ok(self.npus[device].get_or_init(open).clone())
+        Ok(self.drivers[device].get_or_init(|| {
+            let driver = Arc::new(Driver::new(Arc::clone(&self.platform), id));
+            (Arc::clone(&driver), Npu::new(driver))
+        }))
     }
 
     /// A device's rings and registers, for a driver of your own.
     pub fn raw(&self, device: usize) -> Result<RawDevice> {
         Ok(RawDevice::new(
             Arc::clone(&self.platform),
-            self.check_device(device)?,
+            Arc::clone(&self.driver(device)?.0),
+            device as u32,
         ))
     }
 
@@ -203,19 +288,7 @@ impl Machine {
 
     /// What the devices hold now. It is all zeros when nothing has leaked.
     pub fn usage(&self) -> Usage {
-        let held =
-            |resource: Resource| self.platform.map.header().held[resource as usize].load(Relaxed);
-        Usage {
-            bytes: held(Resource::Bytes),
-            allocations: held(Resource::Allocation),
-            streams: held(Resource::Stream),
-            notifies: held(Resource::Notify),
-            regions: held(Resource::Region),
-            imports: held(Resource::Import),
-            jetties: held(Resource::Jetty),
-            queue_pairs: held(Resource::QueuePair),
-            tps: held(Resource::Tp),
-        }
+        Usage::of(|resource| self.platform.firmware.held(resource))
     }
 
     /// What a device's engines have moved so far.
@@ -262,12 +335,12 @@ fn check_device_count(devices: usize) -> Result<()> {
 }
 
 /// Reserves twice the memory, for the gaps between allocations, or as much as the system allows.
-fn reserve(chip: Chip, seats: Vec<Seat>, memory_bytes: u64) -> Result<Map> {
+fn reserve(chip: Chip, seats: &[Seat], memory_bytes: u64) -> Result<Map> {
     const LEAST: u64 = 256 << 20;
     const MOST: u64 = 1 << 42;
     let mut heap_bytes = memory_bytes.saturating_mul(2).clamp(LEAST, MOST);
     loop {
-        match Map::new(chip, seats.clone(), heap_bytes) {
+        match Map::new(chip, seats, memory_bytes, heap_bytes) {
             Ok(map) => return Ok(map),
             Err(_) if heap_bytes > LEAST => heap_bytes /= 2,
             Err(error) => {

@@ -1,8 +1,9 @@
 //! What a stream's registers and completion queue say about its progress.
 
-use std::sync::Mutex;
+use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex};
 
 use jumar_hal::{ConnectionId, Error, ErrorKind, Fault, FaultStatus, Result, StreamId};
 use jumar_tables::registers::QueueRegister;
@@ -20,6 +21,8 @@ pub(super) struct Completions {
     read: Mutex<u64>,
     /// The device's count of RoCE errors when the queue pairs were last looked at.
     port_errors: AtomicU32,
+    /// The unfinished tasks that note the time, and where.
+    pub(super) timestamps: Mutex<VecDeque<(u64, Arc<AtomicU64>)>>,
     has_failed: AtomicBool,
     failure: Mutex<Option<Error>>,
 }
@@ -28,6 +31,7 @@ impl Completions {
     pub(super) fn reset(&self) {
         *lock(&self.read) = 0;
         *lock(&self.failure) = None;
+        lock(&self.timestamps).clear();
         self.has_failed.store(false, Release);
     }
 
@@ -124,7 +128,13 @@ impl StreamTable {
                     let error = self.task_error(stream, &cqe, sqe_type, error_type, error_code);
                     stream.completions.fail(error);
                 }
-                _ if cqe.placeholder => stream.host_tasks.mark_due(map, self.device),
+                Outcome::Timestamp(time_ns) => {
+                    let mut timestamps = lock(&stream.completions.timestamps);
+                    match timestamps.pop_front_if(|(task, _)| *task as u16 == cqe.task_id as u16) {
+                        Some((_, time)) => time.store(time_ns, Release),
+                        None => stream.host_tasks.mark_due(map, self.device),
+                    }
+                }
                 _ => {}
             }
             *read += 1;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use jumar_hal::{
-    ConnectionId, DEFAULT_TIMEOUT, Error, ErrorKind, HostFunctionId, Reduction, RemoteAddr,
-    RemoteNotify, Result, StreamId, Task,
+    ConnectionId, DEFAULT_TIMEOUT, Error, ErrorKind, EventId, HostFunctionId, Reduction,
+    RemoteAddr, RemoteNotify, Result, StreamId, Task,
 };
 use jumar_tables::registers::QueueRegister;
 use jumar_tables::stars::{MAX_SDMA_BYTES, Op, Sqe, write_label};
@@ -68,11 +68,14 @@ impl<'a> Writer<'a> {
         self.position
     }
 
-    /// Writes all entries of `task`, or none. Returns `false` if they do not fit.
+    /// Writes all entries of a task, or none. Returns `false` if they do not fit.
     #[inline]
-    pub(super) fn write(&mut self, task: &Task) -> Result<bool> {
+    pub(super) fn write_task(
+        &mut self,
+        write: impl FnOnce(&mut Self) -> Result<bool>,
+    ) -> Result<bool> {
         let (tail, free) = (self.position.tail, self.free);
-        let written = self.write_entries(task);
+        let written = write(self);
         match written {
             Ok(true) => self.position.tasks += 1,
             _ => (self.position.tail, self.free) = (tail, free),
@@ -81,7 +84,7 @@ impl<'a> Writer<'a> {
     }
 
     #[inline]
-    fn write_entries(&mut self, task: &Task) -> Result<bool> {
+    pub(super) fn write_entries(&mut self, task: &Task) -> Result<bool> {
         let driver = self.driver;
         match *task {
             Task::Record { notify } => {
@@ -171,6 +174,7 @@ impl<'a> Writer<'a> {
                 reduce,
             } => self.copy(self.mapped(via, from)?, to.addr.0, to.len, reduce),
             Task::Signal { via, notify } => self.signal(via, notify),
+            Task::Timestamp { event } => self.timestamp(event),
             Task::Host { function, argument } => self.host(function, argument),
             _ => Err(ErrorKind::Unsupported.because(format_args!("the mock cannot run {task:?}"))),
         }
@@ -248,6 +252,17 @@ impl<'a> Writer<'a> {
     fn mapped(&self, via: ConnectionId, remote: RemoteAddr) -> Result<u64> {
         self.driver.payload("connection", via.0)?;
         check_import(remote, via.0).map(|()| remote.addr)
+    }
+
+    #[inline(never)]
+    fn timestamp(&mut self, event: EventId) -> Result<bool> {
+        let time = self.driver.event(event)?;
+        let fits = self.push_entry(Op::Placeholder, true)?;
+        if fits {
+            time.store(0, std::sync::atomic::Ordering::Relaxed);
+            lock(&self.stream.completions.timestamps).push_back((self.position.tasks, time));
+        }
+        Ok(fits)
     }
 
     #[inline(never)]

@@ -137,6 +137,6 @@ impl StreamTable {
         lock(&stream.host_tasks.state).is_running = false;
         stream.host_tasks.finished.notify_all();
         drop(task);
-        self.platform.scheduler.run_ready();
+        self.platform.scheduler.resume(self.device);
     }
 }

@@ -16,6 +16,7 @@ mod sharing;
 mod streams;
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
 use jumar_hal::{
@@ -49,6 +50,8 @@ struct Owned {
     /// The address of each import that is mapped.
     imports: HashMap<u64, Option<u64>>,
     host_functions: HashMap<u64, HostFunction>,
+    /// The time that each holds, or 0.
+    events: HashMap<u64, Arc<AtomicU64>>,
     has_host_thread: bool,
 }
 

@@ -24,7 +24,7 @@ impl Driver {
 
     /// The notify behind a handle that is still good.
     #[inline]
-    pub(super) fn notify(&self, counting: bool, handle: u64) -> Result<NotifyRef> {
+    pub(crate) fn notify(&self, counting: bool, handle: u64) -> Result<NotifyRef> {
         let notify = NotifyRef {
             device: self.device,
             counting,

@@ -5,8 +5,11 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use jumar_hal::{HostFunction, HostFunctionId, Result, StreamId, Streams, Task};
+use jumar_hal::{
+    ErrorKind, EventId, HostFunction, HostFunctionId, Result, StreamId, Streams, Task,
+};
 use jumar_tables::registers::{self, QueueRegister};
+use jumar_tables::stars::Op;
 
 use super::Driver;
 use super::completions::Completions;
@@ -108,6 +111,49 @@ impl Driver {
         let live = slot.filter(|slot| id.0 != 0 && slot.handle.load(Acquire) == id.0);
         live.ok_or_else(|| self.bad_handle("stream", id.0))
     }
+
+    /// Writes as many tasks as fit, and rings once.
+    #[inline]
+    fn submit_each<T>(
+        &self,
+        id: StreamId,
+        tasks: &[T],
+        write: impl Fn(&mut Writer<'_>, &T) -> Result<bool>,
+    ) -> Result<usize> {
+        let stream = self.stream(id)?;
+        let mut submitter = lock(&stream.submitter);
+        // Another thread may have destroyed it before the lock was ours.
+        self.stream(id)?;
+        self.streams.check_health(stream)?;
+
+        let mut writer = Writer::new(self, stream, id, &mut submitter);
+        let mut taken = 0;
+        for task in tasks {
+            match writer.write_task(|writer| write(writer, task)) {
+                Ok(true) => taken += 1,
+                Err(error) if taken == 0 => return Err(error),
+                Ok(false) | Err(_) => break,
+            }
+        }
+        if taken > 0 {
+            let position = writer.position();
+            stream.set_position(position);
+            self.streams
+                .write_register(queue_id(id), QueueRegister::SqTail, position.tail)?;
+        }
+        Ok(taken)
+    }
+
+    /// Queues one entry as a task, if it fits.
+    pub(crate) fn submit_entry(&self, id: StreamId, op: Op) -> Result<bool> {
+        self.submit_each(id, &[op], |writer, &op| writer.push(op))
+            .map(|taken| taken > 0)
+    }
+
+    pub(super) fn event(&self, event: EventId) -> Result<Arc<AtomicU64>> {
+        let found = lock(&self.owned).events.get(&event.0).cloned();
+        found.ok_or_else(|| self.bad_handle("event", event.0))
+    }
 }
 
 impl Streams for Driver {
@@ -156,28 +202,7 @@ impl Streams for Driver {
     }
 
     unsafe fn submit(&self, id: StreamId, tasks: &[Task]) -> Result<usize> {
-        let stream = self.stream(id)?;
-        let mut submitter = lock(&stream.submitter);
-        // Another thread may have destroyed it before the lock was ours.
-        self.stream(id)?;
-        self.streams.check_health(stream)?;
-
-        let mut writer = Writer::new(self, stream, id, &mut submitter);
-        let mut taken = 0;
-        for task in tasks {
-            match writer.write(task) {
-                Ok(true) => taken += 1,
-                Err(error) if taken == 0 => return Err(error),
-                Ok(false) | Err(_) => break,
-            }
-        }
-        if taken > 0 {
-            let position = writer.position();
-            stream.set_position(position);
-            self.streams
-                .write_register(queue_id(id), QueueRegister::SqTail, position.tail)?;
-        }
-        Ok(taken)
+        self.submit_each(id, tasks, |writer, task| writer.write_entries(task))
     }
 
     #[inline]
@@ -220,5 +245,29 @@ impl Streams for Driver {
         removed
             .map(drop)
             .ok_or_else(|| self.bad_handle("host function", function.0))
+    }
+
+    fn create_event(&self) -> Result<EventId> {
+        let mut owned = lock(&self.owned);
+        let id = self.tag.handle(owned.next_serial());
+        owned.events.insert(id, Arc::default());
+        Ok(EventId(id))
+    }
+
+    unsafe fn destroy_event(&self, event: EventId) -> Result<()> {
+        let removed = lock(&self.owned).events.remove(&event.0);
+        removed
+            .map(drop)
+            .ok_or_else(|| self.bad_handle("event", event.0))
+    }
+
+    fn elapsed(&self, start: EventId, end: EventId) -> Result<Duration> {
+        let [start_ns, end_ns] =
+            [self.event(start)?, self.event(end)?].map(|time| time.load(Acquire));
+        match end_ns.checked_sub(start_ns) {
+            Some(ns) if start_ns != 0 => Ok(Duration::from_nanos(ns)),
+            _ => Err(ErrorKind::InvalidArgument
+                .because("the events were not both reached, or not in that order")),
+        }
     }
 }

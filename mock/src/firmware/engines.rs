@@ -110,6 +110,12 @@ impl Firmware {
         let engine = self.map.engine(slot);
         engine.reset();
         engine.device.store(device, Relaxed);
+        engine.process.store(self.process.0, Relaxed);
+        let _ =
+            self.map
+                .process(self.process)
+                .device
+                .compare_exchange(0, device + 1, Relaxed, Relaxed);
         engine.id.store(id, Relaxed);
         engine.depth.store(shape.depth, Relaxed);
         engine.ring.store(backing, Relaxed);

@@ -1,21 +1,19 @@
 //! Allocations, and the windows of address space through which they are seen.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use jumar_hal::{DeviceAddr, ErrorKind, Result, Span};
 
 use super::{Firmware, lock};
 use crate::map::{
-    FIRST_ADDR, GRANULE, HUGE_PAGE, MAX_WINDOWS, REGISTER_GRANULES, Resource, Window, WindowKind,
-    granule_of,
+    CHUNK_BYTES, FIRST_ADDR, GRANULE, HUGE_PAGE, MAX_CHUNKS, MAX_WINDOWS, REGISTER_GRANULES,
+    Resource, Window, WindowKind, granule_of,
 };
 
 /// From this size on, whole huge pages are worth the memory that they waste.
 const HUGE_FROM: u64 = HUGE_PAGE;
 const PAGE: u64 = 4096;
-/// What this process takes from the machine's memory at a time, at the least.
-const REFILL: u64 = 16 * HUGE_PAGE;
 
 /// The alignment of `len` bytes in the heap, which is also what their size rounds up to.
 fn unit_of(len: u64) -> u64 {
@@ -87,15 +85,16 @@ impl Firmware {
             ))
         };
         let own = &self.map.device(device).allocated_bytes;
-        let all = &self.map.header().held[Resource::Bytes as usize];
+        let all = &self.map.header().allocated_bytes;
+        let memory_limit = self.map.header().description.memory_limit.load(Relaxed);
         let own_limit = self.map.chip.limits().memory_bytes;
         try_add(own, len, own_limit).map_err(|used| exhausted("its", used, own_limit))?;
-        try_add(all, len, self.memory_limit)
-            .map(drop)
-            .map_err(|used| {
-                own.fetch_sub(len, Relaxed);
-                exhausted("the host's", used, self.memory_limit)
-            })
+        try_add(all, len, memory_limit).map_err(|used| {
+            own.fetch_sub(len, Relaxed);
+            exhausted("the host's", used, memory_limit)
+        })?;
+        self.count(Resource::Bytes).fetch_add(len, Relaxed);
+        Ok(())
     }
 
     fn refund(&self, device: u32, len: u64) {
@@ -103,7 +102,8 @@ impl Firmware {
             .device(device)
             .allocated_bytes
             .fetch_sub(len, Relaxed);
-        self.map.header().held[Resource::Bytes as usize].fetch_sub(len, Relaxed);
+        self.map.header().allocated_bytes.fetch_sub(len, Relaxed);
+        self.count(Resource::Bytes).fetch_sub(len, Relaxed);
     }
 
     fn take_backing(&self, len: u64, kind: WindowKind) -> Result<u64> {
@@ -111,9 +111,8 @@ impl Firmware {
         let size = len.next_multiple_of(unit);
         let mut heap = lock(&self.heap);
         let offset = heap.take(size, unit).or_else(|| {
-            let (all, refill) = (self.map.heap(), size.next_multiple_of(REFILL));
-            let used = try_add(&self.map.header().heap_used, refill, all.end - all.start).ok()?;
-            heap.give(all.start + used, refill);
+            let refill = size.next_multiple_of(CHUNK_BYTES);
+            heap.give(self.take_chunks((refill / CHUNK_BYTES) as usize)?, refill);
             heap.take(size, unit)
         });
         drop(heap);
@@ -128,6 +127,47 @@ impl Firmware {
             bytes.use_huge_pages();
         }
         Ok(offset)
+    }
+
+    fn chunks(&self) -> &[AtomicU32] {
+        let heap = self.map.heap();
+        let count = ((heap.end - heap.start) / CHUNK_BYTES) as usize;
+        &self.map.header().chunks[..count.min(MAX_CHUNKS)]
+    }
+
+    /// Takes consecutive chunks of the heap for this process, and gives the offset of the first.
+    fn take_chunks(&self, count: usize) -> Option<u64> {
+        let take = |chunk: &&AtomicU32| {
+            chunk
+                .compare_exchange(0, self.process.0, Acquire, Relaxed)
+                .is_ok()
+        };
+        let mut first = 0;
+        loop {
+            let run = self.chunks().get(first..first + count)?;
+            let taken = run.iter().take_while(take).count();
+            if taken == count {
+                return Some(self.map.heap().start + first as u64 * CHUNK_BYTES);
+            }
+            run[..taken]
+                .iter()
+                .for_each(|chunk| chunk.store(0, Release));
+            first += taken + 1;
+        }
+    }
+
+    /// Ends this process's hold on its chunks. If a peer may still reach them, nobody gets them.
+    pub(super) fn give_chunks(&self, are_unused: bool) {
+        let own = (0..)
+            .zip(self.chunks())
+            .filter(|(_, chunk)| chunk.load(Relaxed) == self.process.0);
+        for (index, chunk) in own {
+            let bytes = self
+                .map
+                .bytes(self.map.heap().start + index * CHUNK_BYTES, CHUNK_BYTES);
+            bytes.filter(|_| are_unused).inspect(|bytes| bytes.zero());
+            chunk.store(if are_unused { 0 } else { u32::MAX }, Release);
+        }
     }
 
     fn give_backing(&self, offset: u64, len: u64) {
@@ -180,6 +220,8 @@ impl Firmware {
                 window.len.store(len, Relaxed);
                 window.backing.store(backing, Relaxed);
                 window.region.store(region, Relaxed);
+                window.exports.store(0, Relaxed);
+                window.process.store(self.process.0, Relaxed);
                 window.tag.store(kind.tag(device), Release);
             }
             return Ok(addr);

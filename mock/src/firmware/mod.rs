@@ -7,9 +7,12 @@ mod engines;
 mod heap;
 mod memory;
 mod notifies;
+mod offers;
+mod reaper;
 mod regions;
 mod routes;
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -18,30 +21,41 @@ pub(crate) use notifies::notify_addr;
 pub(crate) use regions::Grant;
 
 use self::heap::Heap;
-use crate::map::{Map, Resource};
+use crate::map::{Map, ProcessId, Resource};
 
 pub(crate) struct Firmware {
     pub(crate) map: Arc<Map>,
     heap: Mutex<Heap>,
-    /// The most that all devices together may have allocated.
-    memory_limit: u64,
+    /// Whose resources these are.
+    process: ProcessId,
+    reaping: Mutex<()>,
 }
 
 impl Firmware {
-    pub(crate) fn new(map: Arc<Map>, memory_limit: u64) -> Self {
+    pub(crate) fn new(map: Arc<Map>) -> Self {
+        let process = map.own;
+        Self::acting_for(map, process)
+    }
+
+    fn acting_for(map: Arc<Map>, process: ProcessId) -> Self {
         Self {
             map,
             heap: Mutex::default(),
-            memory_limit,
+            process,
+            reaping: Mutex::default(),
         }
     }
 
+    fn count(&self, resource: Resource) -> &AtomicU64 {
+        &self.map.process(self.process).held[resource as usize]
+    }
+
     pub(crate) fn count_taken(&self, resource: Resource) {
-        self.map.header().held[resource as usize].fetch_add(1, Relaxed);
+        self.count(resource).fetch_add(1, Relaxed);
     }
 
     pub(crate) fn count_returned(&self, resource: Resource) {
-        self.map.header().held[resource as usize].fetch_sub(1, Relaxed);
+        self.count(resource).fetch_sub(1, Relaxed);
     }
 }
 

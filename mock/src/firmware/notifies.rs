@@ -7,7 +7,17 @@ use jumar_tables::Chip;
 use jumar_tables::registers::{self, CountRegister};
 
 use super::Firmware;
-use crate::map::{COUNTING_TABLE_ADDR, NOTIFY_TABLE_ADDR, NotifyRef, Resource};
+use crate::map::{
+    COUNTING_TABLE_ADDR, NOTIFY_TABLE_ADDR, NotifyCell, NotifyRef, ProcessId, Resource,
+};
+
+const SERIAL_BITS: u32 = 20;
+const SERIAL_MASK: u32 = (1 << SERIAL_BITS) - 1;
+
+pub(super) fn holder(cell: &NotifyCell) -> Option<ProcessId> {
+    let generation = cell.generation.load(Acquire);
+    (generation % 2 == 1).then_some(ProcessId(generation >> SERIAL_BITS))
+}
 
 /// The address, on its own device, of the register that records `notify`.
 pub(crate) fn notify_addr(chip: Chip, notify: NotifyRef) -> Option<u64> {
@@ -44,12 +54,16 @@ impl Firmware {
             let Some(cell) = self.map.notify(notify) else {
                 continue;
             };
-            let take = |generation: u32| generation.is_multiple_of(2).then_some(generation | 1);
+            let held =
+                |generation: u32| self.process.0 << SERIAL_BITS | generation & SERIAL_MASK | 1;
+            let take = |generation: u32| generation.is_multiple_of(2).then(|| held(generation));
             if let Ok(before) = cell.generation.fetch_update(AcqRel, Acquire, take) {
                 next.store(id + 1, Relaxed);
+                self.map.device(device).notifies_used[usize::from(counting)]
+                    .fetch_max(id + 1, AcqRel);
                 self.map.change_notify(device, cell, |_| 0);
                 self.count_taken(Resource::Notify);
-                return Ok((notify, before | 1));
+                return Ok((notify, held(before)));
             }
         }
         Err(ErrorKind::Exhausted.because(format_args!(

@@ -102,8 +102,8 @@ impl Firmware {
     }
 
     /// The peer's bit, if it records the owner's notifies by physical address; else 0.
-    fn physical_grant(&self, grant: Grant) -> u16 {
-        if grant.route != Route::Mapped {
+    pub(super) fn physical_grant(&self, grant: Grant) -> u16 {
+        if grant.route != Route::Mapped || grant.peer == ANYONE {
             return 0;
         }
         let [owner, peer] = [grant.owner, grant.peer].map(|id| self.map.seats[id as usize]);
@@ -115,28 +115,36 @@ impl Firmware {
     }
 
     fn open_region(&self, grant: Grant, addr: u64, len: u64, backing: u64) -> Result<u32> {
-        // Keys count up, so a slot's next region has another key.
-        for _ in 0..=MAX_REGIONS {
-            let key = self.map.header().next_region.fetch_add(1, Relaxed);
-            let region = self.map.region(key);
-            if key == 0 || region.taken.swap(1, Acquire) != 0 {
-                continue;
-            }
-            region.owner.store(grant.owner, Relaxed);
-            region.peer.store(grant.peer, Relaxed);
-            region.route.store(grant.route as u32, Relaxed);
-            region.rights.store(grant.rights.0, Relaxed);
-            region.token.store(grant.token, Relaxed);
-            region.addr.store(addr, Relaxed);
-            region.len.store(len, Relaxed);
-            region.backing.store(backing, Relaxed);
-            region.key.store(key, Release);
-            self.count_taken(Resource::Region);
-            return Ok(key);
-        }
-        Err(ErrorKind::Exhausted.because(format_args!(
-            "out of regions: a machine holds at most {MAX_REGIONS}"
-        )))
+        let (key, region) = self.take_region_slot()?;
+        region.owner.store(grant.owner, Relaxed);
+        region.peer.store(grant.peer, Relaxed);
+        region.route.store(grant.route as u32, Relaxed);
+        region.rights.store(grant.rights.0, Relaxed);
+        region.token.store(grant.token, Relaxed);
+        region.process.store(self.process.0, Relaxed);
+        region.mappings.store(0, Relaxed);
+        region.next.store(0, Relaxed);
+        region.addr.store(addr, Relaxed);
+        region.len.store(len, Relaxed);
+        region.backing.store(backing, Relaxed);
+        region.key.store(key, Release);
+        self.count_taken(Resource::Region);
+        Ok(key)
+    }
+
+    /// Keys count up, so a slot's next region has another key.
+    pub(super) fn take_region_slot(&self) -> Result<(u32, &Region)> {
+        let keys = (0..=MAX_REGIONS).map(|_| self.map.header().next_region.fetch_add(1, Relaxed));
+        let mut slots = keys
+            .filter(|&key| key != 0)
+            .map(|key| (key, self.map.region(key)));
+        slots
+            .find(|(_, region)| region.taken.swap(1, Acquire) == 0)
+            .ok_or_else(|| {
+                ErrorKind::Exhausted.because(format_args!(
+                    "out of regions: a machine holds at most {MAX_REGIONS}"
+                ))
+            })
     }
 
     /// After `Ok`, no engine of the peer is using the region or will.
@@ -164,8 +172,12 @@ impl Firmware {
             _ => None,
         };
         if let Some(cell) = notify {
-            cell.physical_grants
-                .fetch_and(!self.physical_grant(grant), SeqCst);
+            let bits = if region.is_offer() {
+                u16::MAX
+            } else {
+                self.physical_grant(grant)
+            };
+            cell.physical_grants.fetch_and(!bits, SeqCst);
         }
         let engines_used = self.map.header().scheduling.engines_used.load(Acquire);
         match grant.peer {
@@ -178,6 +190,7 @@ impl Firmware {
         } else if pins && let Ok((window, ..)) = self.map.locate(owner, addr, 0) {
             self.first_window(window).exports.fetch_sub(1, AcqRel);
         }
+        self.drop_guests(region);
         region.taken.store(0, Release);
         self.count_returned(Resource::Region);
         Ok(())
@@ -218,7 +231,19 @@ impl Firmware {
     pub(crate) fn unmap(&self, device: u32, addr: u64) -> Result<()> {
         match self.map.locate(device, addr, 0) {
             Ok((window, WindowKind::Import, _)) if window.addr.load(Relaxed) == addr => {
-                self.close_window(device, window, WindowKind::Import)
+                let key = window.region.load(Relaxed);
+                self.close_window(device, window, WindowKind::Import)?;
+                if let Some(offer) = self
+                    .map
+                    .live_region(key)
+                    .ok()
+                    .filter(|region| region.is_offer())
+                {
+                    let _ = offer
+                        .mappings
+                        .fetch_update(AcqRel, Acquire, |count| count.checked_sub(1));
+                }
+                Ok(())
             }
             _ => Err(ErrorKind::InvalidArgument
                 .because(format_args!("device {device} has no import at {addr:#x}"))),

@@ -20,6 +20,7 @@ impl Firmware {
                 continue;
             }
             tp.owner.store(owner, Relaxed);
+            tp.process.store(self.process.0, Relaxed);
             tp.peer.store(peer, Relaxed);
             tp.eid
                 .iter()

@@ -38,7 +38,7 @@ impl WindowKind {
         u64::from(device) << 8 | self as u64
     }
 
-    fn of(tag: u64) -> Option<Self> {
+    pub(crate) fn of(tag: u64) -> Option<Self> {
         let live = [Self::Memory, Self::Pinned, Self::Ring, Self::Import];
         live.into_iter().find(|&kind| kind as u8 == tag as u8)
     }

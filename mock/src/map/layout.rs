@@ -13,6 +13,13 @@ pub(crate) const MAX_WINDOWS: usize = 1 << 20;
 pub(crate) const MAX_REGIONS: usize = 1 << 20;
 /// UB transport paths of a whole machine.
 pub(crate) const MAX_TPS: usize = 1 << 18;
+/// Processes that share a machine at one time. A notify keeps its holder in 12 bits.
+pub(crate) const MAX_PROCESSES: usize = 4095;
+/// What a process takes from the machine's memory at a time, and how many such chunks there can be.
+pub(crate) const CHUNK_BYTES: u64 = 32 << 20;
+pub(crate) const MAX_CHUNKS: usize = 1 << 17;
+/// In [`Engine::parked`]: the process that ran the queue died, and software has not been told.
+pub(crate) const INTERRUPTED: u32 = 2;
 /// Ids of one kind of engine on one device.
 pub(crate) const MAX_ENGINE_IDS: usize = 8192;
 
@@ -72,25 +79,60 @@ shared! {
         sleepers: AtomicU32,
         /// Until when, on the monotonic clock, a yield is known to be slow.
         no_yield_until_ns: AtomicU64,
+        /// The owner's workers that are awake and looking for an engine.
+        looking: AtomicU32,
+        asleep: AtomicU32,
+        /// Whether a worker was woken to help, and none has answered yet.
+        summoned: AtomicU32,
         /// Wakes a worker that has stopped looking at the ready set.
         doorbell: Signal,
     }
 
+    /// What a machine is. It is written once, before any other process can see it.
+    struct Description {
+        /// Differs between builds whose tables differ.
+        format: AtomicU64,
+        /// An index into `Chip::ALL`.
+        chip: AtomicU32,
+        devices: AtomicU32,
+        /// The most that all devices together may have allocated.
+        memory_limit: AtomicU64,
+    }
+
+    #[repr(align(128))]
+    struct Process {
+        /// 0 while the place is free.
+        pid: AtomicU32,
+        /// One more than the first device on which it made a queue, or 0.
+        device: AtomicU32,
+        /// When it was found to have ended, or 0.
+        ended_ns: AtomicU64,
+        /// By [`Resource`].
+        held: [AtomicU64; 9],
+    }
+
     #[repr(align(128))]
     struct Header {
+        description: Description,
         /// One bit an engine that may be able to move.
         ready: [AtomicU64; MAX_ENGINES / 64],
         scheduling: Scheduling,
         /// Random, so that exports of another machine are refused.
         identity: AtomicU64,
-        heap_used: AtomicU64,
+        allocated_bytes: AtomicU64,
         next_window: AtomicU64,
         next_region: AtomicU32,
         next_tp: AtomicU32,
-        /// By [`Resource`].
-        held: [AtomicU64; 9],
+        faults: AtomicU64,
+        first_fault: Text,
+        /// What ended processes still held, by [`Resource`].
+        leaked: [AtomicU64; 9],
         /// One bit an engine slot in use.
         engines_taken: [AtomicU64; MAX_ENGINES / 64],
+        processes_used: AtomicU32,
+        processes: [Process; MAX_PROCESSES],
+        /// The process that has each chunk of the heap, or 0.
+        chunks: [AtomicU32; MAX_CHUNKS],
     }
 
     /// A ring's registers and context, and the state of the engine that consumes it.
@@ -129,6 +171,8 @@ shared! {
         completed: AtomicU64,
         /// The index after the last request of a jetty that wrote a completion.
         acknowledged: AtomicU32,
+        /// The process that made it.
+        process: AtomicU32,
         /// The other end of a queue pair, or 0.
         far_end: AtomicU64,
         /// The device addresses of the ring and of the completion ring.
@@ -153,10 +197,12 @@ shared! {
         len: AtomicU64,
         /// An offset into the machine's memory, or a register address of the region's owner.
         backing: AtomicU64,
-        /// For an import, the key of its region. For an allocation, that of its local region.
+        /// For an import, the key of its region.
         region: AtomicU32,
         /// Regions that peers hold within an allocation.
         exports: AtomicU32,
+        /// The process that made it.
+        process: AtomicU32,
     }
 
     /// Memory or a register that one device may reach by one route.
@@ -172,6 +218,11 @@ shared! {
         /// A mask of [`Rights`](super::Rights).
         rights: AtomicU32,
         token: AtomicU32,
+        /// The process that made it.
+        process: AtomicU32,
+        /// For an offer, how often it is mapped, and the key of the slot that names a guest.
+        mappings: AtomicU32,
+        next: AtomicU32,
         /// In the owner's address space.
         addr: AtomicU64,
         len: AtomicU64,
@@ -187,12 +238,14 @@ shared! {
         owner: AtomicU32,
         peer: AtomicU32,
         eid: [AtomicU64; 2],
+        /// The process that made it.
+        process: AtomicU32,
     }
 
     struct NotifyCell {
         /// The flag or count, below the engine that waits for it to change.
         word: AtomicU64,
-        /// Odd while allocated.
+        /// Odd while allocated. Its top 12 bits are the process that holds it.
         generation: AtomicU32,
         exports: AtomicU16,
         /// The physical ids of the devices that may write it by physical address.
@@ -216,6 +269,9 @@ shared! {
         allocated_bytes: AtomicU64,
         /// The next plain and the next counting notify to try.
         next_notify: [AtomicU32; 2],
+        notifies_used: [AtomicU32; 2],
+        /// Its super pod, its server and its physical id.
+        seat: [AtomicU32; 3],
         /// Bytes moved by engines that are gone, by [`Route`].
         moved: [AtomicU64; 4],
         /// By [`EngineKind`], less one.

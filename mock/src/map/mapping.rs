@@ -5,11 +5,13 @@ use std::fs::File;
 use std::io;
 use std::marker::PhantomData;
 use std::num::NonZero;
+use std::os::fd::AsRawFd;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 use memmap2::{MmapOptions, MmapRaw};
+use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::libc;
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -53,6 +55,7 @@ pub(crate) use shared;
 pub(crate) struct Mapping {
     start: NonNull<u8>,
     len: u64,
+    file: File,
     _reservation: MmapRaw,
 }
 
@@ -75,7 +78,45 @@ impl Mapping {
         let file = File::from(memfd_create("jumar-machine", flags)?);
         file.set_len(len)?;
         fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK))?;
+        Self::of_file(file)
+    }
 
+    /// Maps the file that another process's [`Mapping::locator`] names.
+    pub(crate) fn open(locator: &str) -> io::Result<Self> {
+        let file = File::options().read(true).write(true).open(locator)?;
+        // A file that could shrink would turn accesses into signals.
+        let seals = fcntl(&file, FcntlArg::F_GET_SEALS).map(SealFlag::from_bits_truncate);
+        match seals.is_ok_and(|seals| seals.contains(SealFlag::F_SEAL_SHRINK)) {
+            true => Self::of_file(file),
+            false => Err(io::Error::other("it is not a machine")),
+        }
+    }
+
+    /// A path that outlasts closed descriptors, and leaves nothing behind.
+    pub(crate) fn locator(&self) -> String {
+        format!("/proc/{}/fd/{}", std::process::id(), self.file.as_raw_fd())
+    }
+
+    /// Takes or drops the lock on one byte, which lasts as long as the mapping at most. Returns
+    /// `false` if someone else has it.
+    pub(crate) fn lock_byte(&self, at: u32, wanted: bool) -> io::Result<bool> {
+        let lock = byte_lock(at, if wanted { libc::F_WRLCK } else { libc::F_UNLCK });
+        match fcntl(&self.file, FcntlArg::F_OFD_SETLK(&lock)) {
+            Ok(_) => Ok(true),
+            Err(Errno::EAGAIN | Errno::EACCES) => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Whether someone else has that lock. In doubt they have.
+    pub(crate) fn is_byte_locked(&self, at: u32) -> bool {
+        let mut lock = byte_lock(at, libc::F_WRLCK);
+        fcntl(&self.file, FcntlArg::F_OFD_GETLK(&mut lock)).is_err()
+            || lock.l_type != libc::F_UNLCK as libc::c_short
+    }
+
+    fn of_file(file: File) -> io::Result<Self> {
+        let len = file.metadata()?.len();
         // Huge pages need addresses and file offsets to be aligned alike, so reserve a little more
         // and map the file again, at the first boundary within.
         let too_long = || io::Error::from(io::ErrorKind::OutOfMemory);
@@ -98,6 +139,7 @@ impl Mapping {
         Ok(Self {
             start: start.cast(),
             len,
+            file,
             _reservation: reservation,
         })
     }
@@ -129,6 +171,16 @@ impl Mapping {
     #[inline]
     pub(crate) fn get<T: Shared>(&self, offset: u64) -> &T {
         &self.slice(offset, 1)[0]
+    }
+}
+
+fn byte_lock(at: u32, kind: libc::c_int) -> libc::flock {
+    libc::flock {
+        l_type: kind as libc::c_short,
+        l_whence: libc::SEEK_SET as libc::c_short,
+        l_start: at.into(),
+        l_len: 1,
+        l_pid: 0,
     }
 }
 

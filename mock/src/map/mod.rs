@@ -9,11 +9,13 @@ mod layout;
 mod mapping;
 mod network;
 mod notify;
+mod processes;
 mod ready;
 mod ring;
 
 use std::io;
 use std::mem::size_of;
+use std::sync::atomic::Ordering::Relaxed;
 
 use jumar_tables::Chip;
 
@@ -22,6 +24,7 @@ pub(crate) use layout::*;
 pub(crate) use mapping::{Bytes, HUGE_PAGE};
 pub(crate) use network::*;
 pub(crate) use notify::NotifyRef;
+pub(crate) use processes::ProcessId;
 pub(crate) use ring::Ring;
 
 use self::mapping::Mapping;
@@ -34,6 +37,8 @@ pub(crate) struct Map {
     /// The devices in order of (server, physical id).
     by_seat: Vec<u32>,
     heap_start: u64,
+    /// This process.
+    pub(crate) own: ProcessId,
 }
 
 const ENGINES_AT: u64 = (size_of::<Header>() as u64).next_multiple_of(4096);
@@ -42,20 +47,90 @@ const REGIONS_AT: u64 = WINDOWS_AT + (MAX_WINDOWS * size_of::<Window>()) as u64;
 const TPS_AT: u64 = REGIONS_AT + (MAX_REGIONS * size_of::<Region>()) as u64;
 const DEVICES_AT: u64 = TPS_AT + (MAX_TPS * size_of::<Tp>()) as u64;
 
+/// Raised by hand when a field changes its meaning. Other changes move a size.
+const TABLES_VERSION: u64 = 1;
+const FORMAT: u64 = TABLES_VERSION << 56
+    ^ (size_of::<DeviceBlock>() as u64) << 32
+    ^ DEVICES_AT
+    ^ size_of::<Header>() as u64;
+
+fn heap_start(devices: usize) -> u64 {
+    (DEVICES_AT + (devices * size_of::<DeviceBlock>()) as u64).next_multiple_of(HUGE_PAGE)
+}
+
 impl Map {
     /// Reserves address space for the tables and `heap_bytes`. Only what is touched costs memory.
-    pub(crate) fn new(chip: Chip, seats: Vec<Seat>, heap_bytes: u64) -> io::Result<Self> {
-        let tables = DEVICES_AT + (seats.len() * size_of::<DeviceBlock>()) as u64;
-        let heap_start = tables.next_multiple_of(HUGE_PAGE);
-        let mut by_seat: Vec<u32> = (0..seats.len() as u32).collect();
+    pub(crate) fn new(
+        chip: Chip,
+        seats: &[Seat],
+        memory_limit: u64,
+        heap_bytes: u64,
+    ) -> io::Result<Self> {
+        let mapping =
+            Mapping::new(heap_start(seats.len()) + heap_bytes.next_multiple_of(CHUNK_BYTES))?;
+        let description: &Description = mapping.get(0);
+        description.format.store(FORMAT, Relaxed);
+        let index = Chip::ALL.iter().position(|&one| one == chip);
+        description.chip.store(index.unwrap_or(0) as u32, Relaxed);
+        description.devices.store(seats.len() as u32, Relaxed);
+        description.memory_limit.store(memory_limit, Relaxed);
+        for (block, seat) in mapping
+            .slice::<DeviceBlock>(DEVICES_AT, seats.len())
+            .iter()
+            .zip(seats)
+        {
+            let numbers = [seat.super_pod, seat.server, seat.physical_id];
+            block
+                .seat
+                .iter()
+                .zip(numbers)
+                .for_each(|(cell, number)| cell.store(number, Relaxed));
+        }
+        Self::join(mapping)
+    }
+
+    /// The machine of another process.
+    pub(crate) fn open(locator: &str) -> io::Result<Self> {
+        Self::join(Mapping::open(locator)?)
+    }
+
+    pub(crate) fn locator(&self) -> String {
+        self.mapping.locator()
+    }
+
+    fn join(mapping: Mapping) -> io::Result<Self> {
+        let foreign = || io::Error::other("it is not a machine of this version of jumar");
+        let description = (mapping.len() >= DEVICES_AT).then(|| mapping.get::<Description>(0));
+        let description = description
+            .filter(|found| found.format.load(Relaxed) == FORMAT)
+            .ok_or_else(foreign)?;
+        let devices = description.devices.load(Relaxed) as usize;
+        let chip = Chip::ALL.get(description.chip.load(Relaxed) as usize);
+        let &chip = chip
+            .filter(|_| heap_start(devices) <= mapping.len())
+            .ok_or_else(foreign)?;
+        let seat = |block: &DeviceBlock| {
+            let [super_pod, server, physical_id] =
+                block.seat.each_ref().map(|number| number.load(Relaxed));
+            Seat::new(super_pod, server, physical_id)
+        };
+        let seats: Vec<Seat> = mapping
+            .slice(DEVICES_AT, devices)
+            .iter()
+            .map(seat)
+            .collect();
+        let mut by_seat: Vec<u32> = (0..devices as u32).collect();
         by_seat.sort_by_key(|&device| seats[device as usize].slot());
-        Ok(Self {
-            mapping: Mapping::new(heap_start + heap_bytes.next_multiple_of(HUGE_PAGE))?,
+        let mut map = Self {
+            mapping,
             chip,
             seats,
             by_seat,
-            heap_start,
-        })
+            heap_start: heap_start(devices),
+            own: ProcessId::OWNER,
+        };
+        map.own = map.take_place()?;
+        Ok(map)
     }
 
     #[inline]

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use jumar_hal::{ErrorKind, Result};
 use rustix::thread::futex;
 
-use super::{Engine, EngineId, Map, Signal};
+use super::{Engine, EngineId, Map, ProcessId, Signal};
 
 /// No run of an engine comes near this.
 const QUIESCE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -19,10 +19,19 @@ const PROCESS_MASK: u64 = u32::MAX as u64;
 
 impl Engine {
     #[inline]
-    pub(crate) fn try_claim(&self, process: u32) -> bool {
+    pub(crate) fn try_claim(&self, process: ProcessId) -> bool {
         let idle = self.claim.load(Relaxed) & !PROCESS_MASK;
-        let claimed = idle | u64::from(process);
+        let claimed = idle | u64::from(process.0);
         (self.claim.compare_exchange(idle, claimed, SeqCst, Relaxed)).is_ok()
+    }
+
+    /// Claims an engine that `dead` has claimed.
+    pub(super) fn take_over(&self, dead: ProcessId, heir: ProcessId) -> bool {
+        let inherit = |claim| {
+            (claim & PROCESS_MASK == dead.0.into())
+                .then_some(claim & !PROCESS_MASK | u64::from(heir.0))
+        };
+        self.claim.fetch_update(SeqCst, SeqCst, inherit).is_ok()
     }
 
     #[inline]
@@ -82,11 +91,11 @@ impl Map {
         None
     }
 
-    /// Claims a ready engine for `process`.
+    /// Claims a ready engine for this process.
     #[inline]
-    pub(crate) fn claim_ready(&self, from: EngineId, process: u32) -> Option<EngineId> {
+    pub(crate) fn claim_ready(&self, from: EngineId) -> Option<EngineId> {
         let id = self.find_ready(from, |engine| {
-            !engine.is_claimed() && engine.try_claim(process)
+            !engine.is_claimed() && engine.try_claim(self.own)
         })?;
         self.header().ready[id.0 as usize / 64].fetch_and(!(1 << (id.0 % 64)), SeqCst);
         Some(id)
@@ -126,9 +135,12 @@ impl Map {
                 if waited > QUIESCE_TIMEOUT {
                     return Err(ErrorKind::Timeout.because(format_args!(
                         "process {} has run an engine of device {} for {QUIESCE_TIMEOUT:?}",
-                        claim & PROCESS_MASK,
+                        self.process(ProcessId(claim as u32)).pid().unwrap_or(0),
                         engine.device.load(Relaxed)
                     )));
+                }
+                if waited > Duration::from_millis(10) {
+                    self.notice_deaths();
                 }
                 std::thread::sleep((waited / 4).min(Duration::from_millis(1)));
             }

@@ -32,8 +32,8 @@ fn refuse<Code>(code: Code, reason: impl Display) -> Box<Refusal<Code>> {
 /// Runs a claimed engine, and returns whether it did long work. `before_long_work` is called when
 /// that is about to start, so that other engines need not wait for this thread.
 #[inline]
-pub(crate) fn run(map: &Map, id: EngineId, process: u32, before_long_work: &dyn Fn()) -> bool {
-    let mut turn = Turn::new(map, process, Mover::new(map.seats.len(), before_long_work));
+pub(crate) fn run(map: &Map, id: EngineId, before_long_work: &dyn Fn()) -> bool {
+    let mut turn = Turn::new(map, Mover::new(map.seats.len(), before_long_work));
     match map.engine(id).kind() {
         Some(EngineKind::Queue) => stars::run(map, id, &mut turn),
         Some(EngineKind::Jetty) => ub::run(id, &mut turn),

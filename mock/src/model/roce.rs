@@ -60,6 +60,7 @@ pub(super) fn run<'a>(map: &'a Map, id: EngineId, mover: &mut Mover<'a>) {
             Err(refusal) => {
                 if pair.enabled.swap(0, SeqCst) != 0 {
                     pair.refusal.set(&refusal.reason);
+                    map.note_fault(pair.device.load(Relaxed), &refusal.reason);
                 }
                 complete(map, pair, index, refusal.code, 0, 0);
                 map.device(pair.device.load(Relaxed))

@@ -16,7 +16,8 @@ use super::ub::{Reached, Turn};
 use super::{Refusal, refuse, roce, sdma};
 use crate::host::monotonic_ns;
 use crate::map::{
-    BadAccess, Engine, EngineId, EngineKind, Map, NotifyCell, NotifyRef, Rights, Target,
+    BadAccess, Engine, EngineId, EngineKind, INTERRUPTED, Map, NotifyCell, NotifyRef, Rights,
+    Target,
 };
 
 /// The `error_type` and `error_code` of an error CQE.
@@ -51,7 +52,8 @@ struct Queue<'a, 'm> {
 #[inline]
 pub(super) fn run<'a>(map: &'a Map, id: EngineId, turn: &mut Turn<'a>) {
     let engine = map.engine(id);
-    if engine.enabled.load(SeqCst) == 0 || engine.parked.load(Acquire) != 0 {
+    let parked = engine.parked.load(Acquire);
+    if engine.enabled.load(SeqCst) == 0 || parked == 1 {
         return;
     }
     let ring = map.ring(engine);
@@ -65,6 +67,16 @@ pub(super) fn run<'a>(map: &'a Map, id: EngineId, turn: &mut Turn<'a>) {
         tail,
         turn,
     };
+    if parked == INTERRUPTED {
+        // A queue that had nothing left to do has lost nothing.
+        if queue.head == tail {
+            return engine.parked.store(0, Release);
+        }
+        return queue.fail(
+            &ring.read(queue.head),
+            &refuse(Code(error_type::BUS, 0), engine.refusal.get()),
+        );
+    }
     if tail.max(queue.head) >= ring.depth() {
         let (head, depth) = (queue.head, ring.depth());
         let why =
@@ -77,8 +89,9 @@ pub(super) fn run<'a>(map: &'a Map, id: EngineId, turn: &mut Turn<'a>) {
             Ok(Step::Done) => queue.head = ring.next(queue.head),
             Ok(Step::Reported(outcome)) => {
                 queue.head = ring.next(queue.head);
-                queue.catch_up();
+                queue.turn.finish();
                 queue.complete(&slot, outcome);
+                queue.catch_up();
             }
             Ok(Step::Blocked) => break,
             Ok(Step::Later) => {
@@ -371,6 +384,7 @@ impl<'a> Queue<'a, '_> {
         }
         let Code(error_type, error_code) = refusal.code;
         self.engine.refusal.set(&refusal.reason);
+        self.map.note_fault(self.device, &refusal.reason);
         self.engine.blocked.store(0, Relaxed);
         let outcome = Outcome::Failed {
             sqe_type: Header::peek(self.map.chip, slot).sqe_type,

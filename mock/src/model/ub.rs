@@ -20,7 +20,6 @@ type Verdict<T> = Result<T, Box<Refusal<Status>>>;
 /// The work of one thread's turn: a burst of transfers, and the requests that end with it.
 pub(super) struct Turn<'a> {
     map: &'a Map,
-    process: u32,
     pub(super) mover: Mover<'a>,
     unreported: ArrayVec<Finished, 32>,
     /// The jetties that this turn has claimed.
@@ -51,20 +50,20 @@ pub(super) enum Reached {
 pub(super) fn run(id: EngineId, turn: &mut Turn<'_>) {
     let map = turn.map;
     let pi = map.engine(id).tail.load(Acquire) as u16;
-    // A refusal is in the jetty's completion queue, and nobody else is told.
-    if let Ok(Reached::Pause) = turn.advance(id, pi, None) {
-        map.mark_ready(id);
+    match turn.advance(id, pi, None) {
+        Ok(Reached::Pause) => map.mark_ready(id),
+        Ok(_) => {}
+        Err(refusal) => map.note_fault(map.engine(id).device.load(Relaxed), &refusal.reason),
     }
     turn.finish();
 }
 
 impl<'a> Turn<'a> {
     #[inline]
-    pub(super) fn new(map: &'a Map, process: u32, mover: Mover<'a>) -> Self {
+    pub(super) fn new(map: &'a Map, mover: Mover<'a>) -> Self {
         let (unreported, claimed) = (ArrayVec::new(), ArrayVec::new());
         Self {
             map,
-            process,
             mover,
             unreported,
             claimed,
@@ -108,7 +107,7 @@ impl<'a> Turn<'a> {
             if self.claimed.is_full() {
                 self.finish();
             }
-            if !jetty.try_claim(self.process) {
+            if !jetty.try_claim(self.map.own) {
                 return Ok(Reached::Pause);
             }
             self.claimed.push(id);

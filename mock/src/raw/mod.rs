@@ -2,14 +2,17 @@
 #![allow(unsafe_code)]
 
 mod network;
+mod offers;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use jumar_hal::{DeviceAddr, ErrorKind, Result, Span, StreamId};
+use jumar_hal::{CountingNotifyId, DeviceAddr, ErrorKind, NotifyId, Result, Span, StreamId};
+use jumar_tables::stars::Op;
 
 pub use self::network::RawSendQueue;
-use crate::driver;
+pub use self::offers::RawMapping;
+use crate::driver::{self, Driver};
 use crate::firmware::{Grant, RingShape};
 use crate::machine::Platform;
 use crate::map::{
@@ -23,6 +26,7 @@ use crate::map::{
 #[derive(Clone)]
 pub struct RawDevice {
     platform: Arc<Platform>,
+    driver: Arc<Driver>,
     device: u32,
 }
 
@@ -53,8 +57,12 @@ pub enum RegisterBlock {
 }
 
 impl RawDevice {
-    pub(crate) fn new(platform: Arc<Platform>, device: u32) -> Self {
-        Self { platform, device }
+    pub(crate) fn new(platform: Arc<Platform>, driver: Arc<Driver>, device: u32) -> Self {
+        Self {
+            platform,
+            driver,
+            device,
+        }
     }
 
     /// Allocates device memory.
@@ -125,6 +133,30 @@ impl RawDevice {
     /// The queue behind a stream of the mock's own driver on this device.
     pub fn queue_of(&self, stream: StreamId) -> Result<RawQueue> {
         Ok(self.describe(self.engine(driver::queue_id(stream))?))
+    }
+
+    /// Queues one entry as one task of a stream of the mock's own driver, unless that is full.
+    ///
+    /// # Safety
+    /// What the entry sets off races with no other access.
+    pub unsafe fn submit_entry(&self, stream: StreamId, op: Op) -> Result<bool> {
+        self.driver.submit_entry(stream, op)
+    }
+
+    /// The number that descriptors have for a notify of the mock's own driver.
+    pub fn notify_number(&self, notify: NotifyId) -> Result<u32> {
+        Ok(self.driver.notify(false, notify.0)?.id)
+    }
+
+    /// The number that descriptors have for a counting notify of the mock's own driver.
+    pub fn counting_notify_number(&self, notify: CountingNotifyId) -> Result<u32> {
+        Ok(self.driver.notify(true, notify.0)?.id)
+    }
+
+    /// The whole allocation, or mapping, of this device that holds `addr`.
+    pub fn allocation_at(&self, addr: DeviceAddr) -> Option<Span> {
+        let (window, ..) = self.platform.map.locate(self.device, addr.0, 1).ok()?;
+        Some(DeviceAddr(window.addr.load(Relaxed)).span(window.len.load(Relaxed)))
     }
 
     /// Why the model last refused an entry of `queue`. A chip would give only the error CQE.

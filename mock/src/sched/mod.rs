@@ -1,7 +1,9 @@
 //! The `fast` scheduler: engines run on whichever thread has nothing better to do.
 //!
 //! A caller that waits runs any ready engine itself, so a small collective never changes threads.
-//! Workers join for long descriptors, and keep streams moving while nobody waits.
+//! Workers join for long descriptors, and keep streams moving while nobody waits. Only the
+//! machine's owner has workers, since another process may exit at any time, and would break what
+//! its workers were running.
 
 mod waiting;
 mod watchdog;
@@ -18,8 +20,8 @@ use crate::model;
 
 pub(crate) struct Scheduler {
     map: Arc<Map>,
-    /// What a claim names.
-    process: u32,
+    /// What the watchdog does besides.
+    chore: Box<dyn Fn() + Send + Sync>,
     /// Whether each device could have a core to itself.
     is_roomy: bool,
     workers: Workers,
@@ -35,11 +37,15 @@ enum Ran {
 
 impl Scheduler {
     /// Starts the first worker. It runs until [`Scheduler::stop`].
-    pub(crate) fn start(map: Arc<Map>, cores: u32) -> Result<Arc<Self>> {
+    pub(crate) fn start(
+        map: Arc<Map>,
+        cores: u32,
+        chore: impl Fn() + Send + Sync + 'static,
+    ) -> Result<Arc<Self>> {
         let devices = map.seats.len();
         let scheduler = Arc::new(Self {
             map,
-            process: std::process::id(),
+            chore: Box::new(chore),
             is_roomy: devices <= cores as usize && cores > 1,
             workers: Workers::new(cores as usize - 1),
         });
@@ -50,10 +56,10 @@ impl Scheduler {
     /// Runs the first ready engine at or after `cursor`, and moves `cursor` past it.
     #[inline]
     fn run_one(self: &Arc<Self>, cursor: &mut EngineId) -> Ran {
-        let Some(id) = self.map.claim_ready(*cursor, self.process) else {
+        let Some(id) = self.map.claim_ready(*cursor) else {
             return Ran::Nothing;
         };
-        let is_long = model::run(&self.map, id, self.process, &|| self.summon_if_needed());
+        let is_long = model::run(&self.map, id, &|| self.summon_if_needed());
         let engine = self.map.engine(id);
         let device = engine.device.load(Relaxed);
         engine.release();

@@ -89,6 +89,15 @@ impl Scheduler {
         self.hand_over();
     }
 
+    /// Sees to it that what a background thread has made ready on `device` runs soon.
+    pub(crate) fn resume(self: &Arc<Self>, device: u32) {
+        if self.is_owner() {
+            return self.run_ready();
+        }
+        self.map.device(device).progress.raise(u32::MAX);
+        self.summon_if_needed();
+    }
+
     /// A thread that stops running engines must not strand those who sleep.
     #[inline]
     fn hand_over(self: &Arc<Self>) {

@@ -1,10 +1,11 @@
-//! Ends waits whose limit has passed.
+//! Ends waits whose limit has passed, and looks for processes that have died.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
+use super::Scheduler;
 use crate::host::monotonic_ns;
-use crate::map::{EngineId, Map};
+use crate::map::EngineId;
 
 /// A wait ends at most twice this after its limit.
 pub(super) const PERIOD: Duration = Duration::from_millis(100);
@@ -16,12 +17,15 @@ pub(super) struct Watchdog {
 
 impl Watchdog {
     /// Looks at every blocked engine, unless it did so a moment ago.
-    pub(super) fn look(&mut self, map: &Map) {
+    pub(super) fn look(&mut self, scheduler: &Scheduler) {
+        let map = &scheduler.map;
         let now_ns = monotonic_ns();
         if now_ns < self.next_look_ns {
             return;
         }
         self.next_look_ns = now_ns + PERIOD.as_nanos() as u64 / 2;
+        map.notice_deaths();
+        (scheduler.chore)();
         for id in (0..map.header().scheduling.engines_used.load(Acquire)).map(EngineId) {
             let engine = map.engine(id);
             let blocked = engine.blocked.load(Relaxed);
@@ -36,6 +40,9 @@ impl Watchdog {
             } else if now_ns.saturating_sub(since_ns.load(Relaxed)) >= limit_ns {
                 engine.expired.store(blocked, Release);
                 map.mark_ready(id);
+                map.device(engine.device.load(Relaxed))
+                    .progress
+                    .force(u32::MAX);
             }
         }
     }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread;
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use jumar_hal::{ErrorKind, Result};
 use super::waiting::Idleness;
 use super::{Ran, Scheduler, watchdog};
 use crate::host::monotonic_ns;
-use crate::map::EngineId;
+use crate::map::{EngineId, ProcessId};
 
 const TICK: Duration = Duration::from_millis(1);
 /// Ticks after a doorbell, before the first worker asks to be woken by the next.
@@ -26,11 +26,6 @@ const MAX_WORKERS: usize = 32;
 pub(super) struct Workers {
     limit: usize,
     started: AtomicUsize,
-    /// Workers that are awake and looking for an engine, or have been woken to.
-    looking: AtomicU32,
-    asleep: AtomicU32,
-    /// Whether a worker was woken to help, and none has answered yet.
-    summoned: AtomicBool,
     stopping: AtomicBool,
 }
 
@@ -39,9 +34,6 @@ impl Workers {
         Self {
             limit: spare_cores.clamp(1, MAX_WORKERS),
             started: AtomicUsize::new(1),
-            looking: AtomicU32::new(0),
-            asleep: AtomicU32::new(0),
-            summoned: AtomicBool::new(false),
             stopping: AtomicBool::new(false),
         }
     }
@@ -54,6 +46,10 @@ impl Scheduler {
         })
     }
 
+    pub(super) fn is_owner(&self) -> bool {
+        self.map.own == ProcessId::OWNER
+    }
+
     /// Ends the workers.
     pub(crate) fn stop(&self) {
         self.workers.stopping.store(true, SeqCst);
@@ -62,17 +58,18 @@ impl Scheduler {
 
     /// Gets a worker to look at the ready set now, if that has work for it.
     pub(super) fn summon_if_needed(self: &Arc<Self>) {
-        let workers = &self.workers;
-        if workers.looking.load(SeqCst) != 0 || !self.map.has_unclaimed_work() {
+        let (workers, shared) = (&self.workers, &self.map.header().scheduling);
+        if shared.looking.load(SeqCst) != 0 || !self.map.has_unclaimed_work() {
             return;
         }
-        if workers.asleep.load(SeqCst) != 0 {
-            if !workers.summoned.swap(true, SeqCst) {
-                self.map.header().scheduling.doorbell.force(1);
+        if shared.asleep.load(SeqCst) != 0 {
+            if shared.summoned.swap(1, SeqCst) == 0 {
+                shared.doorbell.force(1);
             }
             return;
         }
-        let one_more = |started| (started < workers.limit).then_some(started + 1);
+        let one_more =
+            |started| (started < workers.limit && self.is_owner()).then_some(started + 1);
         if workers
             .started
             .fetch_update(Relaxed, Relaxed, one_more)
@@ -90,19 +87,23 @@ impl Scheduler {
     }
 
     fn work(self: &Arc<Self>, is_first: bool) {
-        let (workers, doorbell) = (&self.workers, &self.map.header().scheduling.doorbell);
-        let mut watchdog = watchdog::Watchdog::default();
+        let (workers, shared) = (&self.workers, &self.map.header().scheduling);
+        let (doorbell, mut watchdog) = (&shared.doorbell, watchdog::Watchdog::default());
+        while !self.is_owner() && !workers.stopping.load(SeqCst) {
+            watchdog.look(self);
+            thread::sleep(watchdog::PERIOD);
+        }
         let mut ticks = 0;
         while !workers.stopping.load(SeqCst) {
-            let was_summoned = workers.summoned.swap(false, SeqCst);
+            let was_summoned = shared.summoned.swap(0, SeqCst) != 0;
             self.run_while_useful(was_summoned, || {
                 if is_first {
-                    watchdog.look(&self.map);
+                    watchdog.look(self);
                 }
             });
 
             let seen = doorbell.futex.load(SeqCst);
-            workers.asleep.fetch_add(1, SeqCst);
+            shared.asleep.fetch_add(1, SeqCst);
             let needless = || workers.stopping.load(SeqCst) || self.map.has_unclaimed_work();
             if is_first && ticks == 0 {
                 doorbell.sleep(watchdog::PERIOD, needless);
@@ -113,13 +114,13 @@ impl Scheduler {
                 ticks -= u32::from(is_first);
                 doorbell.sleep_after(seen, if is_first { TICK } else { watchdog::PERIOD });
             }
-            workers.asleep.fetch_sub(1, SeqCst);
+            shared.asleep.fetch_sub(1, SeqCst);
         }
     }
 
     /// Runs engines until none is ready, and a little longer after long work.
     fn run_while_useful(self: &Arc<Self>, mut lingers: bool, mut now_and_then: impl FnMut()) {
-        let looking = &self.workers.looking;
+        let looking = &self.map.header().scheduling.looking;
         let mut cursor = EngineId(0);
         let mut long_work_ns = monotonic_ns();
         let mut idleness = Idleness::default();
