@@ -1,1 +1,213 @@
 //! The suite that defines what a backend must do.
+//!
+//! It drives two devices through the raw [`Device`](crate::Device) trait. A backend that gives a
+//! wrong answer, panics or hangs fails that check, and the others still run. Checks in the group
+//! `faults` make tasks fail on purpose.
+//!
+//! ```no_run
+//! use jumar_hal::conformance::Suite;
+//! use jumar_hal::net::Path;
+//!
+//! # fn open() -> jumar_hal::Result<[jumar_hal::Npu; 2]> { unimplemented!() }
+//! let report = Suite::new([[Path::Mapped, Path::Mapped]]).run(open);
+//! assert!(report.is_clean(), "{report}");
+//! ```
+#![allow(unsafe_code)]
+
+/// Fails the check with a formatted message, unless the condition holds.
+macro_rules! ensure {
+    ($holds:expr, $($message:tt)+) => {
+        if !$holds {
+            return Err($crate::ErrorKind::Mismatch.because(format_args!($($message)+)).into());
+        }
+    };
+}
+
+/// A group's list of checks, each named after its function.
+macro_rules! checks {
+    ($group:ident: $($scope:ident $run:ident,)*) => {
+        pub(super) const CHECKS: &[super::Check] = &[$(super::Check {
+            name: concat!(stringify!($group), "::", stringify!($run)),
+            scope: super::Scope::$scope,
+            run: $run,
+        }),*];
+    };
+}
+
+mod connections;
+mod control;
+mod expect;
+mod faults;
+mod host;
+mod lane;
+mod memory;
+mod notifies;
+mod reductions;
+mod regions;
+mod report;
+mod rig;
+mod streams;
+mod transfers;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+pub use report::{Outcome, Report, Verdict};
+
+use self::expect::{Checked, Stop};
+use self::rig::{Rig, Route};
+use crate::net::{Connection, Eid, Path};
+use crate::{ErrorKind, Npu, Result, TpProtocol};
+
+const GROUPS: &[&[Check]] = &[
+    memory::CHECKS,
+    streams::CHECKS,
+    notifies::CHECKS,
+    host::CHECKS,
+    control::CHECKS,
+    connections::CHECKS,
+    regions::CHECKS,
+    transfers::CHECKS,
+    reductions::CHECKS,
+    faults::CHECKS,
+];
+
+/// A whole check may take this many times the patience for one step.
+const STEPS_PER_CHECK: u32 = 6;
+
+struct Check {
+    name: &'static str,
+    scope: Scope,
+    run: fn(&Rig) -> Checked,
+}
+
+#[derive(PartialEq)]
+enum Scope {
+    Once,
+    EachPath,
+}
+
+/// The checks, and what they need to know about the two devices.
+#[derive(Clone, Debug)]
+pub struct Suite {
+    paths: Vec<[Path; 2]>,
+    routes: Vec<Route>,
+    patience: Duration,
+    names: Vec<&'static str>,
+}
+
+impl Suite {
+    /// Every check. Those between peers run over each of `paths`, which has an end for each device.
+    pub fn new(paths: impl IntoIterator<Item = [Path; 2]>) -> Self {
+        Self {
+            paths: paths.into_iter().collect(),
+            routes: Vec::new(),
+            patience: Duration::from_secs(20),
+            names: all_checks().map(|check| check.name).collect(),
+        }
+    }
+
+    /// Names a UB port of the first device, and a port of the second that `protocol` reaches from
+    /// it. Without a route, the control plane's checks are skipped.
+    #[must_use]
+    pub fn with_route(mut self, local: Eid, remote: Eid, protocol: TpProtocol) -> Self {
+        self.routes.push(Route {
+            local,
+            remote,
+            protocol,
+        });
+        self
+    }
+
+    /// Sets how long a device may make no progress: 20 s by default, and from 1 s to an hour.
+    #[must_use]
+    pub fn with_patience(mut self, patience: Duration) -> Self {
+        self.patience = patience.clamp(Duration::from_secs(1), Duration::from_secs(3600));
+        self
+    }
+
+    /// Keeps the checks whose name, of the form `group::claim`, is wanted.
+    #[must_use]
+    pub fn only(mut self, is_wanted: impl Fn(&str) -> bool) -> Self {
+        self.names.retain(|name| is_wanted(name));
+        self
+    }
+
+    /// Runs the checks one after another. `devices` is called before each, and may give the same
+    /// pair every time. A check gives back all that it took, unless the backend cannot be stopped.
+    pub fn run(&self, mut devices: impl FnMut() -> Result<[Npu; 2]>) -> Report {
+        let mut outcomes = Vec::new();
+        for check in all_checks().filter(|check| self.names.contains(&check.name)) {
+            let paths = match check.scope == Scope::EachPath && !self.paths.is_empty() {
+                true => (0..self.paths.len()).map(Some).collect(),
+                false => vec![None],
+            };
+            for path in paths {
+                let ends = path.map(|index| self.paths[index].clone());
+                let npus = devices().map_err(|error| error.context("opening the devices"));
+                let kind = (npus.as_ref().ok().zip(ends.as_ref()))
+                    .map(|(npus, ends)| Connection::new(&npus[0], ends[0].clone()).kind());
+                let checked = npus
+                    .map_err(Stop::from)
+                    .and_then(|npus| self.isolate(check, npus, ends));
+                outcomes.push(Outcome {
+                    check: check.name,
+                    path: path.zip(kind),
+                    verdict: match checked {
+                        Ok(()) => Verdict::Passed,
+                        Err(Stop::Skip(why)) => Verdict::Skipped(why),
+                        Err(Stop::Fail(error)) => Verdict::Failed(error),
+                    },
+                });
+            }
+        }
+        Report { outcomes }
+    }
+
+    /// Runs a check on a thread of its own, which is left behind if the backend never returns.
+    fn isolate(&self, check: &'static Check, npus: [Npu; 2], ends: Option<[Path; 2]>) -> Checked {
+        let (routes, patience) = (self.routes.clone(), self.patience);
+        let (sender, receiver) = mpsc::channel();
+        let body = move || {
+            let rig = Rig::new(npus, ends, routes, patience);
+            let checked = catch_unwind(AssertUnwindSafe(|| {
+                if check.scope == Scope::EachPath {
+                    rig.path_capabilities()?;
+                }
+                (check.run)(&rig)
+            }));
+            let checked = checked.unwrap_or_else(|payload| Err(panicked(&*payload)));
+            let _ = sender.send(match (checked, rig.close()) {
+                (Ok(()) | Err(Stop::Skip(_)), Err(error)) => {
+                    Err(error.context("tidying up").into())
+                }
+                (checked, _) => checked,
+            });
+        };
+        let thread = thread::Builder::new().name(check.name.into());
+        thread.spawn(body).map_err(|error| {
+            ErrorKind::Runtime.because(format_args!("cannot start a thread: {error}"))
+        })?;
+        let limit = patience * STEPS_PER_CHECK;
+        match receiver.recv_timeout(limit) {
+            Ok(checked) => checked,
+            Err(RecvTimeoutError::Disconnected) => Err(panicked(&"while tidying up")),
+            Err(RecvTimeoutError::Timeout) => Err(ErrorKind::Timeout
+                .because(format_args!("the check did not return within {limit:?}"))
+                .into()),
+        }
+    }
+}
+
+fn all_checks() -> impl Iterator<Item = &'static Check> {
+    GROUPS.iter().copied().flatten()
+}
+
+fn panicked(payload: &dyn std::any::Any) -> Stop {
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    let text = text.or(payload.downcast_ref::<&str>().copied());
+    let why = format!("the backend panicked: {}", text.unwrap_or("no message"));
+    ErrorKind::Internal.because(why).into()
+}
