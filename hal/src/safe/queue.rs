@@ -148,7 +148,11 @@ impl Queue {
             [] => 0,
             // SAFETY: `Stream::enqueue` demands sound tasks, and the entry keeps what they name
             // until they have finished or the stream is destroyed.
-            _ => unsafe { self.device.submit(self.stream, rest)? },
+            _ => match unsafe { self.device.submit(self.stream, rest) } {
+                // An earlier task has failed, and is no fault of this entry.
+                Err(error) if error.fault().is_some() => return Err(self.fail_task(error)),
+                taken => taken?,
+            },
         };
         self.submitted += taken as u64;
         submitted += taken;
