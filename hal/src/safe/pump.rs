@@ -3,6 +3,7 @@
 //! That is what lets one thread call for all ranks, in any order. A helper thread pumps while
 //! nobody waits, and carries a failure from the stream that has it to those that depend on it.
 
+use std::panic::catch_unwind;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 use std::thread;
@@ -40,7 +41,10 @@ pub(super) fn watch(stream: &Arc<Shared>) -> Result<()> {
     let mut registry = lock(&REGISTRY);
     if !registry.has_helper {
         let helper = thread::Builder::new().name("jumar-pump".into());
-        helper.spawn(help).map_err(|error| {
+        // An operation or a scripted device may panic. That poisons its stream's lock, so the helper
+        // leaves that stream alone from then on.
+        let keep_helping = || while catch_unwind(help).is_err() {};
+        helper.spawn(keep_helping).map_err(|error| {
             ErrorKind::Runtime.because(format_args!("cannot start a thread: {error}"))
         })?;
         registry.has_helper = true;
