@@ -7,6 +7,7 @@ use jumar_hal::conformance::Verdict;
 use jumar_hal::*;
 use jumar_mock::Machine;
 
+use crate::LONG;
 use crate::conformance::{mapped, pair};
 
 #[derive(Clone)]
@@ -161,7 +162,6 @@ impl Transport for Flawed {
     }
 }
 
-const LONG: Duration = Duration::from_secs(60);
 /// What the suite says when it runs out of patience, which these tests keep short.
 const IMPATIENT: [&str; 3] = ["stuck", "in vain", "did not return"];
 
