@@ -1,10 +1,11 @@
 //! Making connections, and using them too early or too late.
 
-use super::control::list;
-use super::expect::{Checked, Stop, invalid, junk};
-use super::rig::{Held, Link, Rig};
+use super::control::Route;
+use super::expect::{Checked, invalid, junk};
+use super::link::Link;
+use super::rig::{Held, Rig};
 use crate::net::Path;
-use crate::{Access, ConnectionConfig, ConnectionId, Exported, JettyConfig, PathKind};
+use crate::{Access, ConnectionConfig, ConnectionId, Exported};
 
 checks! { connections:
     EachPath an_end_connects_once,
@@ -103,25 +104,18 @@ fn takes_no_tasks(good: Link<'_>, via: ConnectionId, what: &str) -> Checked {
 /// Both ends and their records, made through the trait: a `Connection` would catch these mistakes
 /// before the backend saw them.
 fn raw_ends(rig: &Rig) -> Checked<[(ConnectionId, Exported); 2]> {
-    let make = |index: usize| -> Checked<_> {
-        let end = rig.ends()[index];
-        let config = match (&rig.path()?[index], rig.path_kind()?) {
-            (Path::Roce(config), _) => ConnectionConfig::Roce(*config),
-            (_, PathKind::Ub) => {
-                let route = rig.routes.first();
-                let route = *route.ok_or_else(|| Stop::Skip("no UB route was given".into()))?;
-                let route = [route, route.reversed()][index];
-                ConnectionConfig::Ub(JettyConfig::new(
-                    route.local,
-                    list(end, route)?,
-                    route.protocol,
-                ))
+    let [first, second] = rig.ends().map(|end| -> Checked<_> {
+        let config = match end.path()? {
+            Path::Mapped => ConnectionConfig::Mapped,
+            Path::Roce(config) => ConnectionConfig::Roce(*config),
+            Path::Ub(_) => {
+                let route = Route::of(end)?;
+                route.jetty(route.list()?)
             }
-            _ => ConnectionConfig::Mapped,
         };
         let made = end.device().create_connection(&config)?;
         end.keep(Held::Connection(made.0));
         Ok(made)
-    };
-    Ok([make(0)?, make(1)?])
+    });
+    Ok([first?, second?])
 }

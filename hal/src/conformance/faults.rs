@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use super::expect::{Checked, pattern, require};
 use super::host::call;
 use super::lane::GLANCE;
-use super::rig::{Held, Link, Rig, copy, part, record};
+use super::link::Link;
+use super::rig::{Held, Rig, copy, part, record};
 use crate::{Access, Error, ErrorKind, FaultStatus, RemoteAddr, Result, Span, Task};
 
 checks! { faults:

@@ -40,6 +40,7 @@ mod expect;
 mod faults;
 mod host;
 mod lane;
+mod link;
 mod memory;
 mod notifies;
 mod reductions;
@@ -57,9 +58,9 @@ use std::time::Duration;
 pub use report::{Outcome, Report, Verdict};
 
 use self::expect::{Checked, Stop};
-use self::rig::{Rig, Route};
-use crate::net::{Connection, Eid, Path};
-use crate::{ErrorKind, Npu, Result, TpProtocol};
+use self::rig::Rig;
+use crate::net::{Connection, Path};
+use crate::{ErrorKind, Npu, Result};
 
 const GROUPS: &[&[Check]] = &[
     memory::CHECKS,
@@ -87,13 +88,13 @@ struct Check {
 enum Scope {
     Once,
     EachPath,
+    EachUbPath,
 }
 
 /// The checks, and what they need to know about the two devices.
 #[derive(Clone, Debug)]
 pub struct Suite {
     paths: Vec<[Path; 2]>,
-    routes: Vec<Route>,
     patience: Duration,
     names: Vec<&'static str>,
 }
@@ -103,22 +104,9 @@ impl Suite {
     pub fn new(paths: impl IntoIterator<Item = [Path; 2]>) -> Self {
         Self {
             paths: paths.into_iter().collect(),
-            routes: Vec::new(),
             patience: Duration::from_secs(20),
             names: all_checks().map(|check| check.name).collect(),
         }
-    }
-
-    /// Names a UB port of the first device, and a port of the second that `protocol` reaches from
-    /// it. Without a route, the control plane's checks are skipped.
-    #[must_use]
-    pub fn with_route(mut self, local: Eid, remote: Eid, protocol: TpProtocol) -> Self {
-        self.routes.push(Route {
-            local,
-            remote,
-            protocol,
-        });
-        self
     }
 
     /// Sets how long a device may make no progress: 20 s by default, and from 1 s to an hour.
@@ -140,11 +128,7 @@ impl Suite {
     pub fn run(&self, mut devices: impl FnMut() -> Result<[Npu; 2]>) -> Report {
         let mut outcomes = Vec::new();
         for check in all_checks().filter(|check| self.names.contains(&check.name)) {
-            let paths = match check.scope == Scope::EachPath && !self.paths.is_empty() {
-                true => (0..self.paths.len()).map(Some).collect(),
-                false => vec![None],
-            };
-            for path in paths {
+            for path in self.paths_of(check) {
                 let ends = path.map(|index| self.paths[index].clone());
                 let npus = devices().map_err(|error| error.context("opening the devices"));
                 let kind = (npus.as_ref().ok().zip(ends.as_ref()))
@@ -166,14 +150,25 @@ impl Suite {
         Report { outcomes }
     }
 
+    /// With no path that suits it, a check still runs once, so that a skip is reported.
+    fn paths_of(&self, check: &Check) -> Vec<Option<usize>> {
+        let suits = |&index: &usize| match check.scope {
+            Scope::Once => false,
+            Scope::EachPath => true,
+            Scope::EachUbPath => matches!(self.paths[index][0], Path::Ub(_)),
+        };
+        let paths: Vec<_> = (0..self.paths.len()).filter(suits).map(Some).collect();
+        if paths.is_empty() { vec![None] } else { paths }
+    }
+
     /// Runs a check on a thread of its own, which is left behind if the backend never returns.
     fn isolate(&self, check: &'static Check, npus: [Npu; 2], ends: Option<[Path; 2]>) -> Checked {
-        let (routes, patience) = (self.routes.clone(), self.patience);
+        let patience = self.patience;
         let (sender, receiver) = mpsc::channel();
         let body = move || {
-            let rig = Rig::new(npus, ends, routes, patience);
+            let rig = Rig::new(npus, ends, patience);
             let checked = catch_unwind(AssertUnwindSafe(|| {
-                if check.scope == Scope::EachPath {
+                if check.scope != Scope::Once {
                     rig.path_capabilities()?;
                 }
                 (check.run)(&rig)

@@ -12,20 +12,12 @@ use std::time::Duration;
 
 use super::expect::{Checked, Stop, eventually, same_bytes, wrong};
 use super::lane::Lane;
-use crate::net::{Connection, ConnectionState, Eid, Path};
+use super::link::Link;
+use crate::net::{Connection, ConnectionState, Path};
 use crate::{
-    Access, ConnectionId, CountingNotifyId, Device, Exported, HostFunctionId, ImportId, NotifyId,
-    Npu, PathCapabilities, PathKind, PinnedSpan, RegionId, RemoteAddr, RemoteNotify, Result, Span,
-    StreamId, Task, TpHandle, TpProtocol,
+    ConnectionId, CountingNotifyId, Device, Exported, HostFunctionId, ImportId, NotifyId, Npu,
+    PathCapabilities, PathKind, PinnedSpan, RegionId, Result, Span, StreamId, Task, TpHandle,
 };
-
-/// Two UB ports that the control plane can join.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Route {
-    pub(super) local: Eid,
-    pub(super) remote: Eid,
-    pub(super) protocol: TpProtocol,
-}
 
 /// Something to give back.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,7 +36,6 @@ pub(super) enum Held {
 pub(super) struct Rig {
     npus: [Npu; 2],
     path: Option<[Path; 2]>,
-    pub(super) routes: Vec<Route>,
     pub(super) patience: Duration,
     held: RefCell<Vec<(usize, Held)>>,
     connections: RefCell<Vec<Connection>>,
@@ -57,26 +48,11 @@ pub(super) struct End<'a> {
     index: usize,
 }
 
-/// A connection, seen from one end.
-#[derive(Clone, Copy)]
-pub(super) struct Link<'a> {
-    pub(super) near: End<'a>,
-    pub(super) far: End<'a>,
-    pub(super) via: ConnectionId,
-    pub(super) far_via: ConnectionId,
-}
-
 impl Rig {
-    pub(super) fn new(
-        npus: [Npu; 2],
-        path: Option<[Path; 2]>,
-        routes: Vec<Route>,
-        patience: Duration,
-    ) -> Self {
+    pub(super) fn new(npus: [Npu; 2], path: Option<[Path; 2]>, patience: Duration) -> Self {
         Self {
             npus,
             path,
-            routes,
             patience,
             held: RefCell::default(),
             connections: RefCell::default(),
@@ -92,7 +68,7 @@ impl Rig {
     }
 
     pub(super) fn path(&self) -> Checked<&[Path; 2]> {
-        (self.path.as_ref()).ok_or_else(|| Stop::Skip("no path was given".into()))
+        (self.path.as_ref()).ok_or_else(|| Stop::Skip("no path of its kind was given".into()))
     }
 
     pub(super) fn path_kind(&self) -> Checked<PathKind> {
@@ -160,6 +136,11 @@ impl<'a> End<'a> {
         &**self.rig.npus[self.index].device()
     }
 
+    /// This end of the check's path.
+    pub(super) fn path(self) -> Checked<&'a Path> {
+        Ok(&self.rig.path()?[self.index])
+    }
+
     /// Has the rig give `held` back when the check ends.
     pub(super) fn keep(self, held: Held) {
         self.rig.held.borrow_mut().push((self.index, held));
@@ -190,7 +171,7 @@ impl<'a> End<'a> {
         Ok(())
     }
 
-    fn kept<T: Copy>(self, made: Result<T>, held: impl Fn(T) -> Held) -> Result<T> {
+    pub(super) fn kept<T: Copy>(self, made: Result<T>, held: impl Fn(T) -> Held) -> Result<T> {
         made.inspect(|&value| self.keep(held(value)))
     }
 
@@ -254,74 +235,6 @@ impl<'a> End<'a> {
 
     pub(super) fn long_timeout(self) -> Duration {
         self.rig.patience * super::STEPS_PER_CHECK
-    }
-}
-
-impl Link<'_> {
-    /// The same connection, from the other end.
-    pub(super) fn reversed(self) -> Self {
-        Self {
-            near: self.far,
-            far: self.near,
-            via: self.far_via,
-            far_via: self.via,
-        }
-    }
-
-    /// Registers memory of the far end for the near one.
-    pub(super) fn register(self, span: Span, access: Access) -> Result<(RegionId, Exported)> {
-        let made = self.far.device().register(self.far_via, span, access);
-        made.inspect(|&(id, _)| self.far.keep(Held::Region(id)))
-    }
-
-    pub(super) fn export(self, notify: NotifyId) -> Result<(RegionId, Exported)> {
-        let made = self.far.device().export_notify(self.far_via, notify);
-        made.inspect(|&(id, _)| self.far.keep(Held::Region(id)))
-    }
-
-    pub(super) fn import_region(self, region: &Exported) -> Result<(ImportId, RemoteAddr)> {
-        let made = self.near.device().import_region(self.via, region);
-        self.near.kept(made, |(id, _)| Held::Import(id))
-    }
-
-    pub(super) fn import_notify(self, notify: &Exported) -> Result<(ImportId, RemoteNotify)> {
-        let made = self.near.device().import_notify(self.via, notify);
-        self.near.kept(made, |(id, _)| Held::Import(id))
-    }
-
-    /// Lets the near end reach `span` of the far one.
-    pub(super) fn share(self, span: Span, access: Access) -> Result<RemoteAddr> {
-        Ok(self.import_region(&self.register(span, access)?.1)?.1)
-    }
-
-    /// A new notify of the far end, and its name at the near one.
-    pub(super) fn notify(self) -> Result<(NotifyId, RemoteNotify)> {
-        let notify = self.far.notify()?;
-        Ok((notify, self.import_notify(&self.export(notify)?.1)?.1))
-    }
-
-    pub(super) fn write(self, from: Span, to: RemoteAddr, then: Option<RemoteNotify>) -> Task {
-        Task::Write {
-            via: self.via,
-            from,
-            to,
-            reduce: None,
-            then,
-        }
-    }
-
-    pub(super) fn read(self, from: RemoteAddr, to: Span) -> Task {
-        Task::Read {
-            via: self.via,
-            from,
-            to,
-            reduce: None,
-        }
-    }
-
-    pub(super) fn signal(self, notify: RemoteNotify) -> Task {
-        let via = self.via;
-        Task::Signal { via, notify }
     }
 }
 

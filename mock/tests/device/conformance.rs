@@ -1,12 +1,30 @@
 //! The conformance suite on every chip.
 
+use std::net::IpAddr;
+
 use jumar_hal::conformance::{Report, Suite, Verdict};
-use jumar_hal::net::Path;
-use jumar_hal::{Access, Chip, ConnectionConfig, ErrorKind, Npu, PathKind, Result};
+use jumar_hal::net::{LinkProtocol, Path, UbContext};
+use jumar_hal::{
+    Access, Chip, ConnectionConfig, ErrorKind, Npu, PathKind, QueuePairConfig, Result,
+};
 use jumar_mock::{Machine, Usage};
 
-pub fn mapped() -> Suite {
-    Suite::new([[Path::Mapped, Path::Mapped]])
+pub const MAPPED: [Path; 2] = [Path::Mapped, Path::Mapped];
+const SHALLOWEST: u32 = 16;
+
+/// To the mock, the addresses are only labels.
+pub fn ub(protocol: LinkProtocol, depth: Option<u32>) -> [Path; 2] {
+    let port = |host| IpAddr::from([127, 0, 0, host]).into();
+    [(1, 2), (2, 1)].map(|(local, remote)| {
+        let context = UbContext::new(protocol, port(local), port(remote));
+        Path::Ub(depth.map_or(context, |depth| context.with_depth(depth)))
+    })
+}
+
+fn roce(depth: Option<u32>) -> [Path; 2] {
+    let mut config = QueuePairConfig::default();
+    config.depth = depth;
+    [Path::Roce(config), Path::Roce(config)]
 }
 
 pub fn pair(machine: &Machine, devices: [usize; 2]) -> Result<[Npu; 2]> {
@@ -37,37 +55,73 @@ fn assert_skips_only(report: &Report, reasons: &[&str]) {
 }
 
 const SKIPS_OF_THE_910: &[&str] = &[
-    "the device has no UB",
+    "no path of its kind was given",
     "the device has no counting notifies",
+    "no reduction is claimed",
 ];
 
 #[test]
 fn the_950_conforms() -> Result<()> {
-    let report = conforms(mapped(), &Machine::new(Chip::Ascend950, 2)?, [0, 1]);
-    assert_skips_only(&report, &["the device has no UB"]);
+    let paths = [
+        MAPPED,
+        ub(LinkProtocol::UbCtp, None),
+        ub(LinkProtocol::UbTp, Some(SHALLOWEST)),
+    ];
+    let report = conforms(
+        Suite::new(paths),
+        &Machine::new(Chip::Ascend950, 2)?,
+        [0, 1],
+    );
+    assert_skips_only(&report, &["the device has UB"]);
+    Ok(())
+}
+
+#[test]
+fn the_950_conforms_between_servers() -> Result<()> {
+    let paths = [LinkProtocol::UbRtp, LinkProtocol::Uboe].map(|protocol| ub(protocol, None));
+    let groups = ["control::", "connections::", "transfers::a_write"];
+    let suite = Suite::new(paths).only(|name| groups.iter().any(|group| name.starts_with(group)));
+    let report = conforms(suite, &Machine::new(Chip::Ascend950, 9)?, [8, 0]);
+    assert_skips_only(&report, &["the device has UB"]);
     Ok(())
 }
 
 #[test]
 fn the_910b_conforms() -> Result<()> {
-    let report = conforms(mapped(), &Machine::new(Chip::Ascend910B, 8)?, [5, 2]);
-    assert_skips_only(&report, SKIPS_OF_THE_910);
+    let machine = Machine::new(Chip::Ascend910B, 9)?;
+    let within = conforms(Suite::new([MAPPED]), &machine, [5, 2]);
+    assert_skips_only(&within, &SKIPS_OF_THE_910[..2]);
+    let between = conforms(
+        Suite::new([roce(None), roce(Some(SHALLOWEST))]),
+        &machine,
+        [0, 8],
+    );
+    assert_skips_only(&between, SKIPS_OF_THE_910);
     Ok(())
 }
 
 #[test]
 fn the_910_93_conforms() -> Result<()> {
-    let report = conforms(mapped(), &Machine::new(Chip::Ascend910_93, 16)?, [0, 15]);
-    assert_skips_only(&report, SKIPS_OF_THE_910);
+    let machine = Machine::new(Chip::Ascend910_93, 17)?;
+    let within = conforms(Suite::new([MAPPED]), &machine, [0, 15]);
+    assert_skips_only(&within, &SKIPS_OF_THE_910[..2]);
+    let between = conforms(Suite::new([MAPPED, roce(None)]), &machine, [16, 0]);
+    assert_skips_only(&between, SKIPS_OF_THE_910);
     Ok(())
 }
 
 #[test]
-fn the_910_93_conforms_between_the_servers_of_a_super_pod() -> Result<()> {
-    let groups = ["regions::", "transfers::", "faults::a_withdrawn"];
-    let suite = mapped().only(|name| groups.iter().any(|group| name.starts_with(group)));
-    let report = conforms(suite, &Machine::new(Chip::Ascend910_93, 17)?, [0, 16]);
-    assert_skips_only(&report, SKIPS_OF_THE_910);
+fn a_path_that_the_devices_lack_is_skipped() -> Result<()> {
+    let machine = Machine::new(Chip::Ascend910B, 2)?;
+    let report = Suite::new([ub(LinkProtocol::UbCtp, None)])
+        .only(|name| name.starts_with("transfers::"))
+        .run(|| pair(&machine, [0, 1]));
+    assert_eq!(report.skipped().count(), report.outcomes.len(), "{report}");
+    assert!(
+        report
+            .to_string()
+            .contains("over path 0 (Ub): a device has no Ub path")
+    );
     Ok(())
 }
 
@@ -80,14 +134,14 @@ fn a_check_that_cannot_run_is_skipped_and_proves_nothing() -> Result<()> {
     assert!(!report.is_clean());
     assert_eq!(
         report.to_string(),
-        "skip regions::junk_is_not_imported: no path was given\n0 passed, 1 skipped, 0 failed"
+        "skip regions::junk_is_not_imported: no path of its kind was given\n0 passed, 1 skipped, 0 failed"
     );
     Ok(())
 }
 
 #[test]
 fn a_peer_check_runs_over_each_path_on_fresh_devices() {
-    let report = Suite::new([(); 2].map(|()| [Path::Mapped, Path::Mapped]))
+    let report = Suite::new([MAPPED; 2])
         .only(|name| name == "regions::junk_is_not_imported")
         .run(|| pair(&Machine::new(Chip::Ascend950, 2)?, [0, 1]));
     let paths: Vec<_> = report.passed().map(|outcome| outcome.path).collect();
@@ -96,7 +150,7 @@ fn a_peer_check_runs_over_each_path_on_fresh_devices() {
 
 #[test]
 fn devices_that_cannot_be_opened_fail_every_check() {
-    let report = mapped().run(|| pair(&Machine::new(Chip::Ascend950, 1)?, [0, 1]));
+    let report = Suite::new([MAPPED]).run(|| pair(&Machine::new(Chip::Ascend950, 1)?, [0, 1]));
     assert_eq!(report.failed().count(), report.outcomes.len());
     assert!(
         report

@@ -1,14 +1,16 @@
 //! The conformance suite itself, on devices with one flaw each.
 
 use std::sync::{Arc, Mutex, mpsc};
+use std::task::Poll;
 use std::time::Duration;
 
-use jumar_hal::conformance::Verdict;
+use jumar_hal::conformance::{Suite, Verdict};
+use jumar_hal::net::{Eid, LinkProtocol};
 use jumar_hal::*;
 use jumar_mock::Machine;
 
 use crate::LONG;
-use crate::conformance::{mapped, pair};
+use crate::conformance::{MAPPED, pair, ub};
 
 #[derive(Clone)]
 enum Flaw {
@@ -22,6 +24,9 @@ enum Flaw {
     KeepsStreams,
     NamesTheFirstMark,
     ConnectsAnything,
+    AbandonsNothing,
+    KeepsTps,
+    WritesRetriesUnasked,
     PanicsInProgress,
     /// Until the sender is dropped.
     HangsInSubmit(Arc<Mutex<mpsc::Receiver<()>>>),
@@ -148,9 +153,34 @@ impl Notifies for Flawed {
 impl Transport for Flawed {
     forward! {
         fn create_connection(config: &ConnectionConfig) -> (ConnectionId, Exported);
+        fn ub_port(local: Eid) -> UbPort;
+        fn poll_tp(request: TpRequest) -> Poll<TpReply>;
     }
     forward! {
         unsafe fn destroy_connection(connection: ConnectionId);
+    }
+
+    fn request_tp(&self, query: &TpQuery) -> Result<TpRequest> {
+        let mut query = *query;
+        if let (Flaw::WritesRetriesUnasked, TpQuery::Write { fields, .. }) =
+            (&self.flaw, &mut query)
+        {
+            *fields |= TpAttributes::RETRIES;
+        }
+        self.inner.request_tp(&query)
+    }
+
+    fn abandon_tp(&self, request: TpRequest) {
+        if !matches!(self.flaw, Flaw::AbandonsNothing) {
+            self.inner.abandon_tp(request);
+        }
+    }
+
+    fn release_tp(&self, tp: TpHandle) -> Result<()> {
+        match self.flaw {
+            Flaw::KeepsTps => Ok(()),
+            _ => self.inner.release_tp(tp),
+        }
     }
 
     fn connect(&self, local: ConnectionId, remote: &Exported) -> Result<()> {
@@ -174,7 +204,13 @@ fn assert_caught(flaw: Flaw, check: &str, symptom: &str) {
     } else {
         LONG
     };
-    let suite = mapped().with_patience(patience).only(|name| name == check);
+    let path = match check.starts_with("control::") {
+        true => ub(LinkProtocol::UbCtp, None),
+        false => MAPPED,
+    };
+    let suite = Suite::new([path])
+        .with_patience(patience)
+        .only(|name| name == check);
     let report = suite.run(|| {
         let npus = pair(&Machine::new(Chip::Ascend950, 2)?, [0, 1])?;
         Ok(npus.map(|npu| {
@@ -377,6 +413,22 @@ fn a_connect_that_refuses_nothing_is_caught() {
     );
     let check = "connections::a_junk_record_connects_nothing";
     assert_caught(Flaw::ConnectsAnything, check, "no bytes succeeded");
+}
+
+#[test]
+fn a_careless_control_plane_is_caught() {
+    assert_caught(
+        Flaw::AbandonsNothing,
+        "control::an_abandoned_request_is_gone",
+        "succeeded",
+    );
+    assert_caught(
+        Flaw::KeepsTps,
+        "control::a_released_tp_goes_with_its_jetty",
+        "gone succeeded",
+    );
+    let check = "control::attributes_follow_their_mask";
+    assert_caught(Flaw::WritesRetriesUnasked, check, "outside the mask");
 }
 
 #[test]

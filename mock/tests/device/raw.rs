@@ -88,6 +88,13 @@ impl Layout {
             .with(self.length_at, &len.to_le_bytes())
     }
 
+    /// The address has 49 bits, and shares its last byte with the size.
+    fn write_to(&self, addr: DeviceAddr) -> Sqe {
+        let mut sqe = Sqe::new(self.write_one).with(16, &addr.0.to_le_bytes()[..6]);
+        sqe.0[22] |= (addr.0 >> 48) as u8;
+        sqe
+    }
+
     fn numbered(&self, sqe: Sqe, task_id: u16) -> Sqe {
         sqe.with(self.task_id_at, &task_id.to_le_bytes())
     }
@@ -305,7 +312,7 @@ fn a_write_value_records_a_peers_notify() {
         if layout.chip == Chip::Ascend910B {
             assert_eq!(addr, 0x806_a010_0044);
         }
-        bench.submit([Sqe::new(layout.write_one).with(16, &addr.to_le_bytes()[..6])]);
+        bench.submit([layout.write_to(DeviceAddr(addr))]);
         let flag = |device: &RawDevice| device.read_register(Notifies, layout.notify_17).unwrap();
         assert_eq!((flag(&bench.device), flag(&peer)), (0, 1));
     }
@@ -471,16 +478,14 @@ fn any_bytes_finish_fail_or_wait() {
         let (layout, mut rng) = (bench.layout, seeded(5));
         let (from, to) = (bench.filled(&[7; 4096]), bench.filled(&[0; 4096]));
         let notify = bench.device.map_notify(1, 17).unwrap();
-        let write_to =
-            |addr: DeviceAddr| Sqe::new(layout.write_one).with(16, &addr.0.to_le_bytes()[..6]);
         let valid = [
             layout.copy(from.addr, to.addr, 256),
             layout.copy(from.addr, to.addr, 256).with(16, &[0x71]),
             layout.copy(from.addr, notify, 4),
             Sqe::new(layout.record_17),
             Sqe::new(layout.wait_17),
-            write_to(notify),
-            write_to(to.addr),
+            layout.write_to(notify),
+            layout.write_to(to.addr),
         ];
         let [mut finished, mut failed, mut waiting] = [0; 3];
         for round in 0..10_000 {

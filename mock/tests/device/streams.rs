@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use jumar_hal::ErrorKind::{Fault, InvalidArgument, Timeout};
+use jumar_hal::ErrorKind::{Aborted, Fault, InvalidArgument, Timeout};
 use jumar_hal::ReduceOp::Sum;
 use jumar_hal::{Chip, CountCondition, CountUpdate, Npu, Result, Stream, StreamRef, Task};
 use jumar_mock::{Machine, Usage};
@@ -84,6 +84,28 @@ fn a_follower_waits_for_what_its_leader_has_now_and_no_more() -> Result<()> {
     );
     drop((leader, follower, opener, gate, never, spare));
     assert_eq!(machine.usage(), Usage::default());
+    Ok(())
+}
+
+#[test]
+fn a_follower_fails_if_its_leader_is_dropped_or_takes_too_long() -> Result<()> {
+    let (_, npu) = one_npu()?;
+    let never = npu.notify()?;
+    // The hand-over lies in the leader's ring, or in its backlog.
+    for queued in [0, MANY] {
+        let (leader, patient, hasty) = (npu.stream()?, npu.stream()?, npu.stream()?);
+        (0..=queued).try_for_each(|_| leader.wait(&never, 2 * LONG))?;
+        patient.follow(&leader.downgrade(), 2 * LONG)?;
+        hasty.follow(&leader.downgrade(), Duration::from_millis(1))?;
+        assert_fails(hasty.synchronize_timeout(LONG), Timeout, "");
+        assert!(hasty.is_idle().is_err(), "only the host's wait timed out");
+        drop(leader);
+        assert_fails(
+            patient.synchronize_timeout(LONG),
+            Aborted,
+            "the stream that it follows",
+        );
+    }
     Ok(())
 }
 
