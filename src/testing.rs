@@ -153,3 +153,13 @@ impl Cluster {
             .try_for_each(|rank| rank.stream.synchronize())
     }
 }
+
+/// Takes the ranks apart, so that they can end one by one.
+impl IntoIterator for Cluster {
+    type Item = Rank;
+    type IntoIter = std::vec::IntoIter<Rank>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.ranks.into_iter()
+    }
+}

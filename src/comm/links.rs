@@ -207,11 +207,9 @@ impl Links {
     fn buffer(&mut self, member: &Member, window: u32) -> Result<Buffer> {
         let slot = &mut self.windows.entry(window).or_default().buffer;
         if slot.is_none() && window == STAGING {
-            *slot = Some(
-                member
-                    .npu
-                    .allocate(DataType::U8, member.terms.staging_bytes as usize)?,
-            );
+            let bytes = member.terms.staging_bytes as usize;
+            let staging = member.npu.allocate(DataType::U8, bytes);
+            *slot = Some(staging.map_err(|error| error.context("the staging area"))?);
         }
         missing(slot.clone())
     }

@@ -155,9 +155,11 @@ impl Board {
         let title = entry(first as usize).signature().title(number);
         let (name, told) = (ours[field].0, told.collect::<Vec<_>>().join("; "));
         let at_fault = camps.first().map_or(rank as usize, |(_, ranks)| ranks[0]);
+        let other = camps.last().map_or(first as usize, |(_, ranks)| ranks[0]);
         ErrorKind::Mismatch
             .because(format_args!("{title}: {name} differs: {told}"))
             .with_rank(at_fault)
+            .with_peer(other)
     }
 
     pub(super) fn leave(&self, rank: Rank, last: u64) {

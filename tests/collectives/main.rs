@@ -1,0 +1,10 @@
+//! Whole collectives on the mock, against a plain reference.
+
+mod case;
+mod failures;
+mod reference;
+mod refusals;
+mod results;
+mod rings;
+mod sequences;
+mod support;
