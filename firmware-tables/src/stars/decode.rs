@@ -11,7 +11,7 @@ impl Sqe {
     /// Reads a task's first slot. Labels and bus attributes that change no result are dropped.
     ///
     /// Whether a notify, jetty or address exists is left to the device.
-    #[inline]
+    #[inline(always)]
     pub fn decode(chip: Chip, slot: &Slot) -> Result<Self, DecodeError> {
         let header = Header::peek(chip, slot);
         let v2 = is_v2(chip);
@@ -56,7 +56,7 @@ impl Sqe {
 
 /// Reads the word as the 950 would, so that an SQE meant for that chip does not pass for another
 /// notify's.
-#[inline]
+#[inline(always)]
 fn notify_id_v1(chip: Chip, slot: &Slot) -> Result<u32, DecodeError> {
     let notify = NotifyV2::read(slot);
     if notify.cnt_flag() {
@@ -68,7 +68,7 @@ fn notify_id_v1(chip: Chip, slot: &Slot) -> Result<u32, DecodeError> {
     Ok(notify.notify_id())
 }
 
-#[inline]
+#[inline(always)]
 fn record_v2(slot: &Slot) -> Result<Op, DecodeError> {
     let notify = NotifyV2::read(slot);
     let id = notify.notify_id();
@@ -91,7 +91,7 @@ fn record_v2(slot: &Slot) -> Result<Op, DecodeError> {
     Ok(Op::CountRecord { id, mode, value })
 }
 
-#[inline]
+#[inline(always)]
 fn wait_v2(slot: &Slot) -> Result<Op, DecodeError> {
     let notify = NotifyV2::read(slot);
     let (id, clear) = (notify.notify_id(), notify.clr_flag());
@@ -123,7 +123,7 @@ fn wait_v2(slot: &Slot) -> Result<Op, DecodeError> {
     })
 }
 
-#[inline]
+#[inline(always)]
 fn write_value(slot: &Slot) -> Result<Op, DecodeError> {
     let target = WriteTarget::read(slot);
     DecodeError::unless_within("awsize", target.awsize(), 0, 5)?;
@@ -143,7 +143,7 @@ fn write_value(slot: &Slot) -> Result<Op, DecodeError> {
     })
 }
 
-#[inline]
+#[inline(always)]
 fn sdma(chip: Chip, slot: &Slot) -> Result<Op, DecodeError> {
     let (opcode, len) = if is_v2(chip) {
         let control = SdmaControlV2::read(slot);
@@ -177,7 +177,7 @@ fn sdma(chip: Chip, slot: &Slot) -> Result<Op, DecodeError> {
     })
 }
 
-#[inline]
+#[inline(always)]
 fn ub_doorbell(slot: &Slot) -> Result<Op, DecodeError> {
     let bells = DoorbellMode::read(slot).doorbell_num();
     DecodeError::unless_within("doorbell_num", bells, 1, 2)?;
@@ -194,7 +194,7 @@ fn ub_doorbell(slot: &Slot) -> Result<Op, DecodeError> {
     })
 }
 
-#[inline]
+#[inline(always)]
 fn ub_direct(slot: &Slot) -> Op {
     let jetty = DirectJetty::read(slot);
     Op::UbDirect {

@@ -11,7 +11,7 @@ impl Sqe {
     /// The task's first slot. The caller appends the WQE of an [`Op::UbDirect`].
     ///
     /// Addresses are not checked for alignment: that is the chip's to refuse.
-    #[inline]
+    #[inline(always)]
     pub fn encode(&self, chip: Chip) -> Result<Slot, EncodeError> {
         let mut words = Slot::default();
         let slot = &mut words;
@@ -115,12 +115,12 @@ impl Sqe {
     }
 }
 
-#[inline]
+#[inline(always)]
 const fn lacks(chip: Chip, feature: &'static str) -> EncodeError {
     EncodeError::Unsupported { chip, feature }
 }
 
-#[inline]
+#[inline(always)]
 fn notify_v2(id: u32, counting: bool, wait: bool) -> Result<NotifyV2, EncodeError> {
     Ok(NotifyV2::ZERO
         .with_notify_id(fit("notify id", id, NotifyV2::FULL.notify_id())?)
@@ -128,12 +128,12 @@ fn notify_v2(id: u32, counting: bool, wait: bool) -> Result<NotifyV2, EncodeErro
         .with_sub_type(2 * u16::from(counting) + u16::from(wait)))
 }
 
-#[inline]
+#[inline(always)]
 fn notify_v1(id: u32) -> Result<NotifyV1, EncodeError> {
     Ok(NotifyV1::ZERO.with_notify_id(fit("notify id", id, NotifyV1::FULL.notify_id())?))
 }
 
-#[inline]
+#[inline(always)]
 const fn count_update(mode: CountUpdate) -> Count {
     Count::ZERO.with_record_mode(match mode {
         CountUpdate::Set => 0,
@@ -143,7 +143,7 @@ const fn count_update(mode: CountUpdate) -> Count {
     })
 }
 
-#[inline]
+#[inline(always)]
 const fn count_condition(until: CountCondition) -> Count {
     match until {
         CountCondition::Less => Count::ZERO,
@@ -154,7 +154,7 @@ const fn count_condition(until: CountCondition) -> Count {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn write_target(addr: u64, len: u8) -> Result<WriteTarget, EncodeError> {
     if !len.is_power_of_two() || len > 32 {
         return Err(EncodeError::Invalid {
@@ -169,7 +169,7 @@ fn write_target(addr: u64, len: u8) -> Result<WriteTarget, EncodeError> {
         .with_awsize(len.trailing_zeros() as u8))
 }
 
-#[inline]
+#[inline(always)]
 fn sdma_control(v2: bool, opcode: u8, len: u32, slot: &mut Slot) -> Result<(), EncodeError> {
     // A chip may take a length of 0 for 4 GiB.
     if len == 0 {
@@ -202,7 +202,7 @@ fn sdma_control(v2: bool, opcode: u8, len: u32, slot: &mut Slot) -> Result<(), E
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 fn check_jetty(jetty: JettyName) -> Result<(), EncodeError> {
     fit("jetty die", jetty.die, DirectJetty::FULL.die_id())?;
     fit(
@@ -213,7 +213,7 @@ fn check_jetty(jetty: JettyName) -> Result<(), EncodeError> {
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 fn ub_doorbell(
     first: JettyBell,
     second: Option<JettyBell>,
@@ -242,7 +242,7 @@ fn ub_doorbell(
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 fn ub_direct(jetty: JettyName, wqe_slots: u8, slot: &mut Slot) -> Result<(), EncodeError> {
     if !matches!(wqe_slots, 1 | 2) {
         return Err(EncodeError::Invalid {

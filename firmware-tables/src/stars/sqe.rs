@@ -157,7 +157,7 @@ pub enum CountCondition {
 impl Sqe {
     /// A task with the credit that the vendor's builders give it, and no completion on success.
     /// On the 910 family `task_id` wraps at 16 bits.
-    #[inline]
+    #[inline(always)]
     pub const fn new(chip: Chip, task_id: u32, op: Op) -> Self {
         let v2 = is_v2(chip);
         let kernel_credit = match op {
@@ -178,7 +178,7 @@ impl Sqe {
 
 impl Op {
     /// The `type` field of the SQE that does this.
-    #[inline]
+    #[inline(always)]
     pub const fn sqe_type(&self) -> u8 {
         match self {
             Self::Placeholder => sqe_type::PLACEHOLDER,
@@ -208,7 +208,7 @@ pub struct Header {
 
 impl Header {
     /// Reads the header of a task's first slot.
-    #[inline]
+    #[inline(always)]
     pub fn peek(chip: Chip, slot: &Slot) -> Self {
         if !is_v2(chip) {
             let header = HeaderV1::read(slot);

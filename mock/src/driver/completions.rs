@@ -80,7 +80,7 @@ impl StreamTable {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_health(&self, stream: &Stream) -> Result<()> {
         let queue = self.platform.map.engine(stream.engine());
         if queue.read(QueueRegister::CqTail) != queue.read(QueueRegister::CqHead) {

@@ -202,7 +202,7 @@ impl<'a> Writer<'a> {
         Ok(true)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn wait(&mut self, notify: NotifyRef, timeout: Duration) -> Result<bool> {
         self.push(Op::NotifyWait {
             id: notify.id,
@@ -211,7 +211,7 @@ impl<'a> Writer<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn copy(&mut self, src: u64, dst: u64, len: u64, reduce: Option<Reduction>) -> Result<bool> {
         check_transfer(self.chip, [src, dst], len, reduce)?;
         if len == 0 {
@@ -235,7 +235,7 @@ impl<'a> Writer<'a> {
         Ok(true)
     }
 
-    #[inline]
+    #[inline(always)]
     fn signal(&mut self, via: ConnectionId, notify: RemoteNotify) -> Result<bool> {
         let addr = self.mapped(via, notify.register)?;
         self.push(Op::WriteValue {

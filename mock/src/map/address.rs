@@ -150,7 +150,7 @@ pub(crate) fn granule_of(addr: u64) -> Option<usize> {
 
 impl Map {
     /// The window of `device` that holds the range, its kind, and the backing of the range.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn locate(
         &self,
         device: u32,
@@ -186,7 +186,7 @@ impl Map {
     }
 
     /// What an engine of `device` reaches at a virtual address, and whether it is a peer's.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn translate(
         &self,
         device: u32,
@@ -243,7 +243,7 @@ impl Map {
     }
 
     /// What a backing names: an offset into memory, or an address among the registers of `owner`.
-    #[inline]
+    #[inline(always)]
     fn backed(&self, owner: u32, backing: u64, len: u64) -> Result<Target<'_>, BadAccess> {
         if backing < FIRST_ADDR {
             let bytes = self.bytes(backing, len).ok_or(BadAccess::Unmapped)?;
@@ -255,7 +255,7 @@ impl Map {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn register_at(&self, device: u32, addr: u64) -> Result<Register, BadAccess> {
         let notify = |counting, id| NotifyRef {
             device,

@@ -88,6 +88,15 @@ shared! {
         doorbell: Signal,
     }
 
+    /// What lies at the start of the machine's memory. A block for each device follows.
+    struct Tables {
+        header: Header,
+        engines: [Engine; MAX_ENGINES],
+        windows: [Window; MAX_WINDOWS],
+        regions: [Region; MAX_REGIONS],
+        tps: [Tp; MAX_TPS],
+    }
+
     /// What a machine is. It is written once, before any other process can see it.
     struct Description {
         /// Differs between builds whose tables differ.

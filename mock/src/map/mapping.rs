@@ -17,6 +17,8 @@ use nix::libc;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap};
 
+use super::Tables;
+
 pub(crate) const HUGE_PAGE: u64 = 2 << 20;
 
 /// A type that can lie in memory which others write.
@@ -117,6 +119,9 @@ impl Mapping {
 
     fn of_file(file: File) -> io::Result<Self> {
         let len = file.metadata()?.len();
+        if len < size_of::<Tables>() as u64 {
+            return Err(io::Error::other("it is too short for a machine"));
+        }
         // Huge pages need addresses and file offsets to be aligned alike, so reserve a little more
         // and map the file again, at the first boundary within.
         let too_long = || io::Error::from(io::ErrorKind::OutOfMemory);
@@ -149,7 +154,7 @@ impl Mapping {
         self.len
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn bytes(&self, offset: u64, len: u64) -> Option<Bytes<'_>> {
         if offset > self.len() || len > self.len() - offset {
             return None;
@@ -162,15 +167,16 @@ impl Mapping {
     }
 
     /// A table at a place that the layout fixes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn slice<T: Shared>(&self, offset: u64, count: usize) -> &[T] {
         let bytes = self.bytes(offset, (count * size_of::<T>()) as u64);
         bytes.expect("the layout fits the mapping").atomics()
     }
 
-    #[inline]
-    pub(crate) fn get<T: Shared>(&self, offset: u64) -> &T {
-        &self.slice(offset, 1)[0]
+    #[inline(always)]
+    pub(crate) fn tables(&self) -> &Tables {
+        // SAFETY: `of_file` saw that they fit. They are `Shared`, and the mapping is page-aligned.
+        unsafe { self.start.cast().as_ref() }
     }
 }
 
@@ -202,7 +208,7 @@ impl<'a> Bytes<'a> {
     }
 
     /// The range as whole `T`s; none if it is not aligned for them.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn atomics<T: Shared>(self) -> &'a [T] {
         let start = self.start.cast::<T>();
         if !start.is_aligned() {

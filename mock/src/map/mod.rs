@@ -37,15 +37,13 @@ pub(crate) struct Map {
     /// The devices in order of (server, physical id).
     by_seat: Vec<u32>,
     heap_start: u64,
+    /// How many ids the tables of plain and of counting notifies have.
+    notify_ids: [u32; 2],
     /// This process.
     pub(crate) own: ProcessId,
 }
 
-const ENGINES_AT: u64 = (size_of::<Header>() as u64).next_multiple_of(4096);
-const WINDOWS_AT: u64 = ENGINES_AT + (MAX_ENGINES * size_of::<Engine>()) as u64;
-const REGIONS_AT: u64 = WINDOWS_AT + (MAX_WINDOWS * size_of::<Window>()) as u64;
-const TPS_AT: u64 = REGIONS_AT + (MAX_REGIONS * size_of::<Region>()) as u64;
-const DEVICES_AT: u64 = TPS_AT + (MAX_TPS * size_of::<Tp>()) as u64;
+const DEVICES_AT: u64 = (size_of::<Tables>() as u64).next_multiple_of(4096);
 
 /// Raised by hand when a field changes its meaning. Other changes move a size.
 const TABLES_VERSION: u64 = 1;
@@ -68,7 +66,7 @@ impl Map {
     ) -> io::Result<Self> {
         let mapping =
             Mapping::new(heap_start(seats.len()) + heap_bytes.next_multiple_of(CHUNK_BYTES))?;
-        let description: &Description = mapping.get(0);
+        let description = &mapping.tables().header.description;
         description.format.store(FORMAT, Relaxed);
         let index = Chip::ALL.iter().position(|&one| one == chip);
         description.chip.store(index.unwrap_or(0) as u32, Relaxed);
@@ -100,10 +98,10 @@ impl Map {
 
     fn join(mapping: Mapping) -> io::Result<Self> {
         let foreign = || io::Error::other("it is not a machine of this version of jumar");
-        let description = (mapping.len() >= DEVICES_AT).then(|| mapping.get::<Description>(0));
-        let description = description
-            .filter(|found| found.format.load(Relaxed) == FORMAT)
-            .ok_or_else(foreign)?;
+        let description = &mapping.tables().header.description;
+        if description.format.load(Relaxed) != FORMAT {
+            return Err(foreign());
+        }
         let devices = description.devices.load(Relaxed) as usize;
         let chip = Chip::ALL.get(description.chip.load(Relaxed) as usize);
         let &chip = chip
@@ -127,6 +125,10 @@ impl Map {
             seats,
             by_seat,
             heap_start: heap_start(devices),
+            notify_ids: [
+                chip.limits().notifies.next_power_of_two(),
+                chip.limits().counting_notifies,
+            ],
             own: ProcessId::OWNER,
         };
         map.own = map.take_place()?;
@@ -135,29 +137,29 @@ impl Map {
 
     #[inline]
     pub(crate) fn header(&self) -> &Header {
-        self.mapping.get(0)
+        &self.mapping.tables().header
     }
 
     #[inline]
     pub(crate) fn engine(&self, id: EngineId) -> &Engine {
-        &self.mapping.slice(ENGINES_AT, MAX_ENGINES)[id.0 as usize % MAX_ENGINES]
+        &self.mapping.tables().engines[id.0 as usize % MAX_ENGINES]
     }
 
     #[inline]
     pub(crate) fn window(&self, index: usize) -> &Window {
-        &self.mapping.slice(WINDOWS_AT, MAX_WINDOWS)[index % MAX_WINDOWS]
+        &self.mapping.tables().windows[index % MAX_WINDOWS]
     }
 
     /// The slot of the region with this key, whether or not it still holds that region.
     #[inline]
     pub(crate) fn region(&self, key: u32) -> &Region {
-        &self.mapping.slice(REGIONS_AT, MAX_REGIONS)[key as usize % MAX_REGIONS]
+        &self.mapping.tables().regions[key as usize % MAX_REGIONS]
     }
 
     /// The slot of the TP with this number, whether or not it still holds that TP.
     #[inline]
     pub(crate) fn tp(&self, tpn: u32) -> &Tp {
-        &self.mapping.slice(TPS_AT, MAX_TPS)[tpn as usize % MAX_TPS]
+        &self.mapping.tables().tps[tpn as usize % MAX_TPS]
     }
 
     #[inline]

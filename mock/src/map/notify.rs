@@ -25,14 +25,14 @@ fn join(value: u32, waiter: u32) -> u64 {
 
 impl Map {
     /// `None` if the chip has no such notify.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn notify(&self, notify: NotifyRef) -> Option<&NotifyCell> {
-        let (block, limits) = (self.device(notify.device), self.chip.limits());
-        let table = match notify.counting {
-            false => &block.notifies[..limits.notifies.next_power_of_two() as usize],
-            true => &block.counting_notifies[..limits.counting_notifies as usize],
+        let (block, [plain, counting]) = (self.device(notify.device), self.notify_ids);
+        let (table, ids) = match notify.counting {
+            false => (&block.notifies[..], plain),
+            true => (&block.counting_notifies[..], counting),
         };
-        table.get(notify.id as usize)
+        table.get(notify.id as usize).filter(|_| notify.id < ids)
     }
 
     /// Changes the value, and marks whoever waits for it as ready.
@@ -70,7 +70,7 @@ impl Map {
         passed
     }
 
-    #[inline]
+    #[inline(always)]
     fn wake(&self, device: u32, waiter: u32) {
         match waiter {
             0 => {}

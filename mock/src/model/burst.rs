@@ -134,7 +134,7 @@ impl<'a> Mover<'a> {
     }
 
     /// Moves the burst's data, if there is one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish(&mut self) {
         if !self.targets.is_empty() {
             self.execute();

@@ -18,7 +18,7 @@ pub(super) enum Effect<'a> {
 }
 
 impl<'a> Effect<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(
         from: Bytes<'a>,
         to: Target<'a>,
@@ -45,7 +45,7 @@ pub(super) fn record(map: &Map, from: Bytes<'_>, register: Register) {
 }
 
 /// Stores as much of `value`, which the descriptor carries, as `to` takes.
-#[inline]
+#[inline(always)]
 pub(super) fn store(map: &Map, to: Target<'_>, value: &[u64]) {
     match to {
         Target::Register(register) => map.store(register, value[0] as u32),

@@ -9,7 +9,7 @@ use super::{Refusal, refuse};
 use crate::map::{Map, Rights, Route};
 
 /// Checks an SDMA descriptor of `device`, and says by which route its bytes go.
-#[inline]
+#[inline(always)]
 pub(super) fn prepare(
     map: &Map,
     device: u32,

@@ -71,15 +71,19 @@ impl<'a> Turn<'a> {
     }
 
     /// Moves the burst's data, reports the requests, and lets their jetties go.
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish(&mut self) {
         self.mover.finish();
         if !self.claimed.is_empty() || !self.unreported.is_empty() {
-            self.report();
-            self.claimed
-                .drain(..)
-                .for_each(|id| self.map.engine(id).release());
+            self.release_jetties();
         }
+    }
+
+    fn release_jetties(&mut self) {
+        self.report();
+        self.claimed
+            .drain(..)
+            .for_each(|id| self.map.engine(id).release());
     }
 
     fn report(&mut self) {
