@@ -92,6 +92,8 @@ pub struct RankTable {
     format: TableFormat,
     placement: Placement,
     pub(super) network: Network,
+    /// The `host_port` of rank 0.
+    pub(crate) host_port: Option<u16>,
 }
 
 impl RankTable {
@@ -118,6 +120,7 @@ impl RankTable {
             format,
             placement,
             network,
+            host_port: host_port(&root, format),
         })
     }
 
@@ -140,6 +143,25 @@ impl RankTable {
 fn load<T>(path: &Path, limit_mib: u64, parse: fn(&[u8]) -> Result<T>) -> Result<T> {
     let parsed = json::read(path, limit_mib).and_then(|bytes| parse(&bytes));
     parsed.map_err(|error| error.in_file(path))
+}
+
+/// The `host_port` of rank 0, in a table that has been checked.
+fn host_port(root: &Node, format: TableFormat) -> Option<u16> {
+    fn list<'a>(node: &Node<'a>, key: &str) -> Vec<Node<'a>> {
+        let list = node.get(key).and_then(|list| list.list(ANY_LENGTH).ok());
+        list.unwrap_or_default()
+    }
+    let entries = match format {
+        TableFormat::GroupList => return None,
+        TableFormat::V2_0 => list(root, "rank_list"),
+        TableFormat::V1_0 | TableFormat::V1_2 => {
+            let servers = list(root, "server_list");
+            servers.iter().flat_map(|s| list(s, "device")).collect()
+        }
+    };
+    let number = |entry: &Node, key| entry.get(key)?.integer(0..=u16::MAX.into()).ok();
+    let first = entries.iter().find(|e| number(e, "rank_id") == Some(0))?;
+    number(first, "host_port").map(|port| port as u16)
 }
 
 fn check_status(root: &Node) -> Result<()> {
