@@ -30,7 +30,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use algorithms::algorithm_names;
 pub use collective::{Call, Collective};
-pub use comm::{Communicator, Config, Rendezvous, Transport, Window};
+pub use comm::{Communicator, Config, Rendezvous, RootInfo, Transport, Window};
 pub use half::{bf16, f16};
 pub use jumar_hal::{
     Buffer, Chip, DataType, Element, Error, ErrorKind, Npu, ReduceOp, Result, Slice, Stream,

@@ -69,10 +69,19 @@ impl Cluster {
 
     /// A new communicator on a machine that exists already. Rank `r` takes device `r`.
     pub fn on(machine: &Machine, topology: &Topology, config: &Config) -> Result<Self> {
-        let rendezvous = Rendezvous::in_process();
+        Self::through(&Rendezvous::in_process(), machine, topology, config)
+    }
+
+    /// As [`Cluster::on`], with ranks that meet at `rendezvous`.
+    pub fn through(
+        rendezvous: &Rendezvous,
+        machine: &Machine,
+        topology: &Topology,
+        config: &Config,
+    ) -> Result<Self> {
         let join = |id| {
             let npu = machine.npu(id)?;
-            let comm = Communicator::join(&npu, topology, &rendezvous, id, config)?;
+            let comm = Communicator::join(&npu, topology, rendezvous, id, config)?;
             let stream = npu.stream()?;
             Ok(Rank {
                 id,

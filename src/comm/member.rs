@@ -43,14 +43,15 @@ impl Member {
         check_place(npu, topology, rank)?;
         let terms = terms(npu, topology, config)?;
         paths::check(topology, &npu.info().capabilities, terms.transport, rank)?;
+        let timeout = config.timeout.max(Duration::from_secs(1));
         let member = Self {
             npu: npu.clone(),
             topology: topology.clone(),
             rank: rank as Rank,
             terms,
-            timeout: config.timeout.max(Duration::from_secs(1)),
+            timeout,
             links: Mutex::default(),
-            bootstrap: rendezvous.attend(rank as Rank, terms.ranks, config.timeout)?,
+            bootstrap: rendezvous.attend(rank as Rank, topology, timeout)?,
             has_joined: AtomicBool::new(false),
             joining: Mutex::new(()),
         };

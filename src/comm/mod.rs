@@ -22,7 +22,7 @@ use std::sync::{Arc, Mutex};
 
 use jumar_hal::{Buffer, ErrorKind, Npu, ReduceOp, Result, Slice, Stream};
 
-pub use self::bootstrap::Rendezvous;
+pub use self::bootstrap::{Rendezvous, RootInfo};
 use self::calls::Calls;
 pub use self::config::{Config, Transport};
 use self::member::Member;
@@ -43,10 +43,14 @@ use crate::{Call, Collective, lock};
 pub struct Communicator {
     member: Arc<Member>,
     calls: Arc<Mutex<Calls>>,
+    /// Keeps a meeting that this process hosts. It goes last, since that may wait for other ranks.
+    _rendezvous: Rendezvous,
 }
 
 impl Communicator {
     /// Joins `rendezvous` as `rank` of `topology`, on `npu`. It does not wait for the others.
+    ///
+    /// Nor does it wait for a host over TCP: if that fails or refuses, the first call does.
     pub fn join(
         npu: &Npu,
         topology: &Topology,
@@ -56,7 +60,11 @@ impl Communicator {
     ) -> Result<Self> {
         let member = Arc::new(Member::join(npu, topology, rendezvous, rank, config)?);
         let calls = Arc::new(Mutex::new(Calls::default()));
-        Ok(Self { member, calls })
+        Ok(Self {
+            member,
+            calls,
+            _rendezvous: rendezvous.clone(),
+        })
     }
 
     /// This rank.
@@ -177,6 +185,7 @@ impl Communicator {
 impl Drop for Communicator {
     fn drop(&mut self) {
         self.member.bootstrap.leave(lock(&self.calls).made());
+        self.member.bootstrap.linger();
     }
 }
 

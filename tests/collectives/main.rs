@@ -8,3 +8,4 @@ mod results;
 mod rings;
 mod sequences;
 mod support;
+mod tcp;

@@ -17,6 +17,8 @@ use crate::topology::id_ranges;
 /// How many calls a rank can be ahead of the slowest. Further ones stay in its backlog.
 const SLOTS: usize = 64;
 const RANK_BITS: u32 = 17;
+/// Calls are numbered below this, so that a number and a rank fit in one word.
+pub(super) const MAX_CALL: u64 = u64::MAX >> RANK_BITS;
 
 pub(super) struct Board {
     slots: [AtomicU64; SLOTS],
@@ -160,6 +162,12 @@ impl Board {
             .because(format_args!("{title}: {name} differs: {told}"))
             .with_rank(at_fault)
             .with_peer(other)
+    }
+
+    /// Whether `rank` has presented call `number` already.
+    pub(super) fn has_made(&self, rank: Rank, number: u64) -> bool {
+        let entry = &self.rows[rank as usize].recent[number as usize % SLOTS];
+        entry.call.load(Acquire) > number
     }
 
     pub(super) fn leave(&self, rank: Rank, last: u64) {

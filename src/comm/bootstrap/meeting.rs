@@ -14,8 +14,8 @@ use crate::lock;
 use crate::plan::Rank;
 
 pub(super) struct Meeting {
-    board: Board,
-    failure: OnceLock<Error>,
+    pub(super) board: Board,
+    pub(super) failure: OnceLock<Error>,
     places: Box<[Place]>,
 }
 
@@ -57,13 +57,29 @@ impl Meeting {
             .is_taken
             .swap(true, Ordering::AcqRel)
         {
-            let error = ErrorKind::InUse.because(format_args!(
-                "joining: rank {rank} has joined already; each communicator needs its own rendezvous"
-            ));
-            return Err(error.with_rank(rank as usize));
+            return Err(taken(rank));
         }
         let meeting = Arc::clone(self);
         Ok(Seat { meeting, rank })
+    }
+}
+
+/// The error for the second to join as `rank`.
+pub(super) fn taken(rank: Rank) -> Error {
+    let error = ErrorKind::InUse.because(format_args!(
+        "joining: rank {rank} has joined already; each communicator needs its own rendezvous"
+    ));
+    error.with_rank(rank as usize)
+}
+
+impl Seat {
+    /// Takes all messages that have come, by sender.
+    pub(super) fn take_mail(&self) -> HashMap<(Rank, Topic), Vec<u8>> {
+        std::mem::take(&mut lock(&self.meeting.places[self.rank as usize].mailbox))
+    }
+
+    pub(super) fn has_made(&self, number: u64) -> bool {
+        self.meeting.board.has_made(self.rank, number)
     }
 }
 

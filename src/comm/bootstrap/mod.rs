@@ -2,19 +2,27 @@
 
 mod board;
 mod meeting;
+mod tcp;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 use std::time::Duration;
 
-use jumar_hal::{Error, Result};
+use jumar_hal::{Error, ErrorKind, Result};
 
 use self::meeting::Meeting;
+pub use self::tcp::RootInfo;
+use self::tcp::{Host, Invitation, RemoteSeat};
 use super::signature::Signature;
 use crate::plan::Rank;
+use crate::topology::{RankTable, Topology};
 
 /// Where the ranks of one communicator meet. Each communicator needs one of its own.
+///
+/// Over TCP, one process hosts the meeting. When the last clone of the host's rendezvous and the
+/// last communicator that joined through it are dropped, the drop waits until the ranks in other
+/// processes have left, for at most the timeout.
 #[derive(Clone)]
 pub struct Rendezvous(Venue);
 
@@ -22,13 +30,20 @@ pub struct Rendezvous(Venue);
 enum Venue {
     /// Sized by the first rank to come.
     InProcess(Arc<OnceLock<Arc<Meeting>>>),
+    Host(Arc<Host>),
+    Guest(RootInfo),
+    /// Rank 0 starts to host when it joins.
+    Table {
+        port: u16,
+        host: Arc<OnceLock<Host>>,
+    },
 }
 
 /// What a message is about. Each ordered pair of ranks uses a topic once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Topic(u64);
 
-/// One rank's line to the others. No method blocks, and all may be called from any thread.
+/// One rank's line to the others. Only `linger` blocks, and all may be called from any thread.
 pub(super) trait Bootstrap: Send + Sync {
     fn send(&self, to: Rank, topic: Topic, bytes: Vec<u8>);
 
@@ -48,6 +63,9 @@ pub(super) trait Bootstrap: Send + Sync {
     /// Says that this rank makes no call after number `last`.
     fn leave(&self, last: u64);
 
+    /// Waits briefly until the others can know that this rank has left, as its process may end.
+    fn linger(&self) {}
+
     /// A rank that has left and will never make call `number`.
     fn left_before(&self, number: u64) -> Option<Rank>;
 
@@ -61,19 +79,70 @@ impl Rendezvous {
         Self(Venue::InProcess(Arc::default()))
     }
 
+    /// Hosts a meeting on a free loopback port. Ranks join through the rendezvous, or through
+    /// [`from_root_info`](Self::from_root_info). Keep it until the job ends, or join through it.
+    ///
+    /// ```
+    /// use jumar::{Rendezvous, RootInfo};
+    ///
+    /// let (for_this_process, root_info) = Rendezvous::host()?;
+    /// let text = root_info.to_string();
+    /// let for_another = Rendezvous::from_root_info(&text.parse::<RootInfo>()?);
+    /// # Ok::<(), jumar::Error>(())
+    /// ```
+    pub fn host() -> Result<(Self, RootInfo)> {
+        let host = Host::listen(RootInfo::draw()?)?;
+        let root_info = RootInfo(host.invitation());
+        Ok((Self(Venue::Host(Arc::new(host))), root_info))
+    }
+
+    /// The meeting of the host that made `root_info`. Nothing is dialled before a rank joins.
+    pub fn from_root_info(root_info: &RootInfo) -> Self {
+        Self(Venue::Guest(root_info.clone()))
+    }
+
+    /// A meeting that rank 0 hosts on a loopback `port`, by default its `host_port` in `table`.
+    ///
+    /// Other ranks dial until their timeout, and are admitted if they join with the same topology.
+    pub fn from_rank_table(table: &RankTable, port: Option<u16>) -> Result<Self> {
+        let invalid = |why| Err(ErrorKind::InvalidArgument.because(why));
+        match port.or(table.host_port) {
+            None => invalid("no port is given, and the rank table has no host_port for rank 0"),
+            Some(0) => invalid("the port is 0, expected 1 to 65535"),
+            Some(port) => Ok(Self(Venue::Table {
+                port,
+                host: Arc::default(),
+            })),
+        }
+    }
+
     /// Takes the seat of `rank`. `timeout` bounds whatever goes on in the background.
     pub(super) fn attend(
         &self,
         rank: Rank,
-        ranks: u32,
-        _timeout: Duration,
+        topology: &Topology,
+        timeout: Duration,
     ) -> Result<Box<dyn Bootstrap>> {
-        match &self.0 {
+        let ranks = topology.ranks() as u32;
+        let invitation = match &self.0 {
             Venue::InProcess(meeting) => {
                 let meeting = meeting.get_or_init(|| Arc::new(Meeting::new(ranks)));
-                Ok(Box::new(meeting.take_seat(rank, ranks)?))
+                return Ok(Box::new(meeting.take_seat(rank, ranks)?));
             }
-        }
+            Venue::Host(host) => host.invitation(),
+            Venue::Guest(root_info) => root_info.0,
+            Venue::Table { port, host } => {
+                let invitation = Invitation::from_table(*port, topology.digest());
+                if rank == 0
+                    && (host.get().is_some() || host.set(Host::listen(invitation)?).is_err())
+                {
+                    return Err(meeting::taken(rank));
+                }
+                invitation
+            }
+        };
+        let seat = RemoteSeat::dial(invitation, rank, ranks, timeout)?;
+        Ok(Box::new(seat))
     }
 }
 
@@ -87,8 +156,11 @@ impl Topic {
 
 impl fmt::Debug for Rendezvous {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 {
+        match &self.0 {
             Venue::InProcess(_) => f.write_str("Rendezvous(in process)"),
+            Venue::Host(host) => write!(f, "Rendezvous(host of {:?})", RootInfo(host.invitation())),
+            Venue::Guest(root_info) => write!(f, "Rendezvous({root_info:?})"),
+            Venue::Table { port, .. } => write!(f, "Rendezvous(rank table, port {port})"),
         }
     }
 }

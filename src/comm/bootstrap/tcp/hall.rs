@@ -1,0 +1,216 @@
+//! The host's side of the admitted connections: it acts on the meeting for each rank, and tells
+//! the ranks what changes.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::mem;
+use std::net::{Shutdown, TcpStream};
+use std::sync::Arc;
+use std::task::Poll;
+
+use jumar_hal::{Error, ErrorKind, Result};
+
+use super::process_tag;
+use super::wire::{Hello, Message, invalid};
+use crate::comm::bootstrap::Bootstrap;
+use crate::comm::bootstrap::meeting::{Meeting, Seat};
+use crate::comm::signature::Signature;
+use crate::plan::Rank;
+
+/// What one rank may send to ranks that are not connected.
+const MAX_HELD_BYTES: usize = 64 << 20;
+/// The least that a held message counts for.
+const MAIL_OVERHEAD_BYTES: usize = 64;
+/// A rank has at most one unanswered call for each of its streams.
+const MAX_UNANSWERED: usize = 4096;
+
+#[derive(Default)]
+pub(super) struct Hall {
+    /// Sized by the first rank to come.
+    meeting: Option<Arc<Meeting>>,
+    /// The ranks that are connected now.
+    guests: BTreeMap<Rank, Guest>,
+    /// Seats that nobody has taken yet.
+    vacant: u32,
+    /// Calls for which the board has no slot yet.
+    unanswered: Vec<(Rank, u64, Signature)>,
+    /// The latest news of each kind that all guests have had.
+    told: [Option<Message>; 3],
+}
+
+struct Guest {
+    seat: Seat,
+    socket: Arc<TcpStream>,
+    is_in_other_process: bool,
+    has_left: bool,
+    held_bytes: usize,
+    unanswered: usize,
+}
+
+impl Guest {
+    /// If this fails, the connection's reader sees it end.
+    fn tell(&self, message: &Message) {
+        if message.write(&*self.socket).is_err() {
+            let _ = self.socket.shutdown(Shutdown::Both);
+        }
+    }
+
+    fn deliver_mail(&self) {
+        for ((from, topic), bytes) in self.seat.take_mail() {
+            self.tell(&Message::Mail(from, topic, bytes));
+        }
+    }
+}
+
+impl Hall {
+    /// Whether every rank has come, even if some have gone again.
+    pub(super) fn is_full(&self) -> bool {
+        self.meeting.is_some() && self.vacant == 0
+    }
+
+    /// Whether every rank has come and gone.
+    pub(super) fn is_over(&self) -> bool {
+        self.is_full() && self.guests.is_empty()
+    }
+
+    /// Whether the end of this process would harm a rank in another.
+    pub(super) fn is_needed_elsewhere(&self) -> bool {
+        self.failure().is_none() && self.guests.values().any(|guest| guest.is_in_other_process)
+    }
+
+    fn failure(&self) -> Option<&Error> {
+        self.meeting.as_ref()?.failure.get()
+    }
+
+    /// Gives a rank its seat, and all that it has missed.
+    pub(super) fn admit(&mut self, hello: &Hello, socket: &Arc<TcpStream>) -> Result<()> {
+        let meeting = self.meeting.get_or_insert_with(|| {
+            self.vacant = hello.ranks;
+            Arc::new(Meeting::new(hello.ranks))
+        });
+        let guest = Guest {
+            seat: meeting.take_seat(hello.rank, hello.ranks)?,
+            socket: Arc::clone(socket),
+            is_in_other_process: hello.process != process_tag(),
+            has_left: false,
+            held_bytes: 0,
+            unanswered: 0,
+        };
+        guest.tell(&Message::Welcome);
+        self.told.iter().flatten().for_each(|news| guest.tell(news));
+        guest.deliver_mail();
+        self.guests.insert(hello.rank, guest);
+        self.vacant -= 1;
+        Ok(())
+    }
+
+    /// Acts on a message of `rank`. An error means that the rank broke the protocol.
+    pub(super) fn serve(&mut self, rank: Rank, message: Message) -> io::Result<()> {
+        let is_held = matches!(&message, Message::Mail(to, ..) if !self.guests.contains_key(to));
+        let guest = self.guests.get_mut(&rank);
+        let guest = guest.ok_or(io::ErrorKind::NotConnected)?;
+        match message {
+            Message::Mail(to, topic, bytes) => {
+                guest.held_bytes += usize::from(is_held) * (MAIL_OVERHEAD_BYTES + bytes.len());
+                if guest.held_bytes > MAX_HELD_BYTES {
+                    let why = format!("it sent over {MAX_HELD_BYTES} bytes to absent ranks");
+                    return Err(invalid(why));
+                }
+                guest.seat.send(to, topic, bytes);
+                self.guests.get(&to).inspect(|to| to.deliver_mail());
+            }
+            Message::Ask(number, signature) => {
+                guest.unanswered += 1;
+                if guest.unanswered > MAX_UNANSWERED {
+                    let why = format!("it has over {MAX_UNANSWERED} unanswered calls");
+                    return Err(invalid(why));
+                }
+                self.unanswered.push((rank, number, signature));
+                while self.answer() {}
+            }
+            Message::Failed(error) => guest.seat.fail(&error),
+            Message::Leave(last) => {
+                guest.seat.leave(last);
+                guest.has_left = true;
+                guest.tell(&Message::Farewell);
+            }
+            _ => return Err(invalid("it sent a message out of turn")),
+        }
+        self.announce();
+        Ok(())
+    }
+
+    /// Answers the calls that the board can take. Returns whether it took any.
+    fn answer(&mut self) -> bool {
+        let before = self.unanswered.len();
+        self.unanswered.retain(|(rank, number, signature)| {
+            let Some(guest) = self.guests.get_mut(rank) else {
+                return false;
+            };
+            if guest.seat.has_made(*number) {
+                let why = invalid(format!("it made call #{number} twice"));
+                guest.seat.fail(&lost(*rank, &why));
+            }
+            match guest.seat.agree(*number, signature) {
+                Poll::Pending => return true,
+                Poll::Ready(Ok(())) => guest.tell(&Message::Agreed(*number)),
+                // The meeting has failed, which all are told.
+                Poll::Ready(Err(_)) => {}
+            }
+            guest.unanswered -= 1;
+            false
+        });
+        self.unanswered.len() < before
+    }
+
+    /// Ends the connection of `rank`, which fails the meeting unless the rank had left.
+    pub(super) fn dismiss(&mut self, rank: Rank, why: &io::Error) {
+        let Some(guest) = self.guests.get(&rank) else {
+            return;
+        };
+        if !guest.has_left || why.kind() == io::ErrorKind::InvalidData {
+            guest.seat.fail(&lost(rank, why));
+        }
+        let socket = Arc::clone(&guest.socket);
+        self.announce();
+        self.guests.remove(&rank);
+        let _ = socket.shutdown(Shutdown::Both);
+    }
+
+    /// Ends all connections.
+    pub(super) fn close(&mut self) {
+        for guest in mem::take(&mut self.guests).into_values() {
+            let _ = guest.socket.shutdown(Shutdown::Both);
+        }
+    }
+
+    /// Tells all ranks of the first failure and the first leaver.
+    pub(super) fn announce(&mut self) {
+        self.tell_all(0, self.failure().cloned().map(Message::Failed));
+        let leaver = self.meeting.as_ref().and_then(|m| m.board.first_leaver());
+        self.tell_all(1, leaver.map(|(rank, last)| Message::Left(rank, last)));
+    }
+
+    /// Tells all ranks who is furthest behind, so that one that gives up can name them at once.
+    pub(super) fn announce_absent(&mut self) {
+        let absent = self.meeting.as_ref().map(|m| m.board.absent(u64::MAX));
+        self.tell_all(2, absent.map(|(call, ranks)| Message::Absent(call, ranks)));
+    }
+
+    fn tell_all(&mut self, kind: usize, news: Option<Message>) {
+        if let Some(news) = news.filter(|news| self.told[kind].as_ref() != Some(news)) {
+            self.guests.values().for_each(|guest| guest.tell(&news));
+            self.told[kind] = Some(news);
+        }
+    }
+}
+
+fn lost(rank: Rank, why: &io::Error) -> Error {
+    let what = match why.kind() {
+        io::ErrorKind::InvalidData => format!("broke the bootstrap's protocol: {why}"),
+        io::ErrorKind::Other => format!("cannot be served: {why}"),
+        _ => "is gone: its connection ended before it left the communicator".into(),
+    };
+    let error = ErrorKind::Network.because(format_args!("rank {rank} {what}"));
+    error.with_rank(rank as usize)
+}

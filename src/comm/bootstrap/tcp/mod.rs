@@ -1,0 +1,69 @@
+//! The meeting over TCP. One process keeps it (`hall`) behind a listener (`host`), and each rank
+//! has a connection to that (`remote`).
+
+mod hall;
+mod host;
+mod remote;
+mod root_info;
+mod wire;
+
+use std::hash::{BuildHasher, RandomState};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::LazyLock;
+use std::thread;
+
+use jumar_hal::{ErrorKind, Result};
+
+pub(super) use self::host::Host;
+pub(super) use self::remote::RemoteSeat;
+pub use self::root_info::RootInfo;
+
+/// What a rank shows to be admitted.
+type Key = [u8; 16];
+
+/// Where a meeting is, and what admits to it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Invitation {
+    address: SocketAddr,
+    key: Key,
+    /// Then the host may start after the ranks, and the port may serve one meeting after another.
+    is_from_table: bool,
+}
+
+impl Invitation {
+    pub(super) fn from_table(port: u16, digest: u64) -> Self {
+        Self {
+            address: own_address(port),
+            key: u128::from(digest).to_le_bytes(),
+            is_from_table: true,
+        }
+    }
+}
+
+/// Where to listen. This and [`check_address`] are all that keeps the bootstrap on loopback.
+fn own_address(port: u16) -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, port).into()
+}
+
+/// Refuses an address that must not be dialled.
+fn check_address(address: SocketAddr) -> Result<()> {
+    if address.ip().is_loopback() && address.port() != 0 {
+        return Ok(());
+    }
+    Err(ErrorKind::InvalidArgument.because(format_args!(
+        "the address is {address}, expected a loopback address and a port from 1 to 65535"
+    )))
+}
+
+/// Tells this process from others, also from its forks and from those in other containers.
+fn process_tag() -> u64 {
+    static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    SEED.hash_one(std::process::id())
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+    let thread = thread::Builder::new().name(name.into()).spawn(work);
+    thread
+        .map(drop)
+        .map_err(|error| ErrorKind::Runtime.because(format_args!("cannot start a thread: {error}")))
+}
