@@ -125,7 +125,9 @@ impl StreamTable {
 
     fn run(&self, stream: &Stream, task: HostTask) {
         let map = &self.platform.map;
-        match catch_unwind(AssertUnwindSafe(|| (task.function)(task.argument))) {
+        // The function is dropped before the stream goes on, or what it owns would outlive its user.
+        let (function, argument) = (task.function, task.argument);
+        match catch_unwind(AssertUnwindSafe(move || function(argument))) {
             Ok(()) => map.host_store(Register::Notify(task.done), 1),
             Err(_) => {
                 let (status, why) = (FaultStatus::Host, "the host function panicked");
@@ -136,7 +138,6 @@ impl StreamTable {
         }
         lock(&stream.host_tasks.state).is_running = false;
         stream.host_tasks.finished.notify_all();
-        drop(task);
         self.platform.scheduler.resume(self.device);
     }
 }
