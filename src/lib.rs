@@ -42,3 +42,8 @@ pub use {jumar_hal as hal, jumar_mock as mock, jumar_tables as tables};
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/communicator.md")]
+struct Manual;

@@ -49,8 +49,7 @@ impl Cluster {
 
     /// `ranks` devices in the chip's standard servers.
     pub fn of(chip: Chip, ranks: usize) -> Result<Self> {
-        let topology = Topology::preset(Preset::for_chip(chip), ranks);
-        let topology = topology.map_err(|error| ErrorKind::InvalidArgument.because(error))?;
+        let topology = Topology::preset(Preset::for_chip(chip), ranks)?;
         Self::with_config(&topology, &Self::config())
     }
 

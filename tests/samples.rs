@@ -158,31 +158,68 @@ fn factory_files_have_their_known_wiring() {
     );
 }
 
+/// Runs every collective at `sizes`, which are 16 times apart, and expects no wrong element.
+#[cfg(feature = "cli")]
+fn bench_all(table: &str, wiring: Option<&str>, chip: &str, ranks: usize, sizes: &[u64]) {
+    for collective in jumar::Collective::ALL {
+        let mut bench = assert_cmd::cargo::cargo_bin_cmd!("jumar");
+        let (least, most) = (sizes[0], sizes[sizes.len() - 1]);
+        bench.args(
+            format!("bench {collective} -b {least} -e {most} -f 16 -n 1 -w 0 --format json")
+                .split(' '),
+        );
+        bench.arg("--rank-table").arg(sample(table));
+        if let Some(wiring) = wiring {
+            bench.arg("--topo-file").arg(sample(wiring));
+        }
+        let timeout = std::time::Duration::from_secs(300);
+        let run = bench.timeout(timeout).assert().success();
+        let json: serde_json::Value = serde_json::from_slice(&run.get_output().stdout).unwrap();
+        assert_eq!(
+            (&json["chip"], &json["ranks"]),
+            (&chip.into(), &ranks.into())
+        );
+        let rows = json["rows"].as_array().unwrap().iter();
+        let found = rows.map(|row| ["bytes", "wrong"].map(|key| row[key].as_u64().unwrap()));
+        let expected: Vec<_> = sizes.iter().map(|&size| [size, 0]).collect();
+        assert_eq!(found.collect::<Vec<_>>(), expected, "{collective}, {table}");
+    }
+}
+
 #[test]
 #[cfg(feature = "cli")]
 #[ignore = "needs JUMAR_SAMPLES"]
 fn every_collective_is_right_from_1_kib_to_64_mib_on_the_vendors_tables() {
-    for (chip, table, wiring) in [
-        ("910b", "v1-910b-8p.json", None),
-        ("950", "v2-950-8p.json", Some("topo-atlas-850-1.json")),
-    ] {
-        for collective in jumar::Collective::ALL {
-            let mut bench = assert_cmd::cargo::cargo_bin_cmd!("jumar");
-            bench.args(["bench", collective.name()]);
-            bench.args("-b 1K -e 64M -f 16 -n 1 -w 0 --format json".split(' '));
-            bench.arg("--rank-table").arg(sample(table));
-            if let Some(wiring) = wiring {
-                bench.arg("--topo-file").arg(sample(wiring));
-            }
-            let timeout = std::time::Duration::from_secs(300);
-            let run = bench.timeout(timeout).assert().success();
-            let json: serde_json::Value = serde_json::from_slice(&run.get_output().stdout).unwrap();
-            assert_eq!(json["chip"], chip);
-            assert_eq!(json["ranks"], 8);
-            let rows = json["rows"].as_array().unwrap().iter();
-            let found = rows.map(|row| ["bytes", "wrong"].map(|key| row[key].as_u64().unwrap()));
-            let expected = [10, 14, 18, 22, 26].map(|power| [1 << power, 0]);
-            assert_eq!(found.collect::<Vec<_>>(), expected, "{collective}, {table}");
-        }
-    }
+    let sizes = [10, 14, 18, 22, 26].map(|power| 1 << power);
+    bench_all("v1-910b-8p.json", None, "910b", 8, &sizes);
+    bench_all(
+        "v2-950-8p.json",
+        Some("topo-atlas-850-1.json"),
+        "950",
+        8,
+        &sizes,
+    );
+}
+
+#[test]
+#[cfg(feature = "cli")]
+#[ignore = "needs JUMAR_SAMPLES"]
+fn every_collective_is_right_across_servers_and_through_relays() {
+    let sizes = [10, 14, 18].map(|power| 1 << power);
+    bench_all(
+        "v2-4p-2servers.json",
+        Some("topo-2p-server.json"),
+        "950",
+        4,
+        &sizes,
+    );
+    bench_all(
+        "v2-2x2-mesh.json",
+        Some("topo-2x2-mesh.json"),
+        "950",
+        4,
+        &sizes,
+    );
+    bench_all("v1-4p-2servers.json", None, "910b", 4, &sizes);
+    bench_all("v1.2-16p-2pods.json", None, "910-93", 16, &sizes);
 }

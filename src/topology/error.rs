@@ -51,3 +51,15 @@ pub enum TopologyError {
         omissions: String,
     },
 }
+
+impl From<TopologyError> for jumar_hal::Error {
+    fn from(error: TopologyError) -> Self {
+        jumar_hal::ErrorKind::InvalidArgument.because(error)
+    }
+}
+
+impl From<super::FileError> for jumar_hal::Error {
+    fn from(error: super::FileError) -> Self {
+        jumar_hal::ErrorKind::InvalidArgument.because(error)
+    }
+}

@@ -2,6 +2,7 @@
 
 mod case;
 mod failures;
+mod network;
 mod reference;
 mod refusals;
 mod results;

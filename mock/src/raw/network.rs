@@ -144,7 +144,16 @@ impl RawDevice {
         }
     }
 
-    /// Withdraws what [`RawDevice::register`] gave. After `Ok` no peer touches it.
+    /// What this device has registered under `key`, through any driver.
+    pub fn registered(&self, key: u32) -> Option<Span> {
+        let region = self.platform.map.live_region(key).ok()?;
+        let span = DeviceAddr(region.addr.load(Relaxed)).span(region.len.load(Relaxed));
+        let is_own = region.owner.load(Relaxed) == self.device
+            && region.route.load(Relaxed) != Route::Local as u32;
+        is_own.then_some(span)
+    }
+
+    /// Withdraws what is registered under `key`. After `Ok` no peer touches it.
     pub fn deregister(&self, key: u32) -> Result<()> {
         self.platform.firmware.deregister(self.device, key)
     }

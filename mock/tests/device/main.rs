@@ -6,6 +6,7 @@ mod conformance;
 mod leases;
 mod planted;
 mod raw;
+mod raw_network;
 mod streams;
 
 use std::time::{Duration, Instant};
