@@ -142,10 +142,12 @@ impl Cluster {
                     })
             };
             let threads = self.ranks.iter().map(spawn).collect::<Result<Vec<_>>>()?;
-            Ok(threads
-                .into_iter()
-                .map(|thread| thread.join().flatten())
-                .collect::<Vec<_>>())
+            Result::<_>::Ok(
+                threads
+                    .into_iter()
+                    .map(|thread| thread.join().flatten())
+                    .collect::<Vec<_>>(),
+            )
         })?;
         let results = outcomes.into_iter().collect::<thread::Result<Vec<_>>>();
         let results = results.unwrap_or_else(|panic| resume_unwind(panic));
