@@ -321,11 +321,11 @@ const FLAWS: [Flaw; 9] = [
     ),
     (
         "no way to the peer",
-        // SAFETY: nothing else uses the peer's ring.
         |rig, wqe| {
             if rig.is_ub() {
                 wqe[2] += 1
             } else {
+                // SAFETY: nothing else uses the peer's ring.
                 unsafe { rig.raw[1].destroy_send_queue(rig.senders[1]) }.unwrap()
             }
         },
