@@ -114,7 +114,7 @@ impl Firmware {
         if !is_own
             && self
                 .guests(offer)
-                .all(|guest| guest.token.load(Relaxed) != pid)
+                .all(|guest| ![pid, ANYONE].contains(&guest.token.load(Relaxed)))
         {
             return Err(ErrorKind::InvalidArgument.because(format_args!(
                 "its owner has not granted it to process {pid}"

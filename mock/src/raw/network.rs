@@ -1,10 +1,10 @@
 //! Jetties, queue pairs, TPs and registrations, without a driver.
 
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use jumar_hal::net::Eid;
 use jumar_hal::{Access, Chip, DeviceAddr, ErrorKind, Result, Span};
-use jumar_tables::registers;
+use jumar_tables::{registers, roce};
 
 use super::{RawDevice, RegisterBlock};
 use crate::firmware::{Grant, RingShape};
@@ -78,6 +78,31 @@ impl RawDevice {
     pub fn request_refusal(&self, queue: RawSendQueue) -> Result<Option<String>> {
         let text = self.platform.map.engine(self.sender(queue)?).refusal.get();
         Ok(Some(text).filter(|text| !text.is_empty()))
+    }
+
+    /// The producer index up to which the engine has run the requests of `queue`.
+    pub fn send_queue_head(&self, queue: RawSendQueue) -> Result<u16> {
+        let engine = self.platform.map.engine(self.sender(queue)?);
+        Ok(engine.head.load(Acquire) as u16)
+    }
+
+    /// Completion `nth` of a queue pair, counted from 0, once it is written. Unlike
+    /// [`RawDevice::read`], this is safe while the engine runs.
+    pub fn queue_pair_completion(
+        &self,
+        queue: RawSendQueue,
+        nth: u64,
+    ) -> Result<Option<roce::Cqe>> {
+        let map = &self.platform.map;
+        if self.network().0 != EngineKind::QueuePair {
+            let chip = map.chip;
+            return Err(
+                ErrorKind::Unsupported.because(format_args!("the {chip} has no queue pairs"))
+            );
+        }
+        let completions = map.completions(map.engine(self.sender(queue)?), roce::CQE_BYTES);
+        let cqe = roce::Cqe::decode(&completions.read(nth));
+        Ok((cqe.owner == completions.phase(nth)).then_some(cqe))
     }
 
     /// Ties a queue pair to `qpn` of device `peer`. Requests get through once both ends have.

@@ -6,7 +6,7 @@ use jumar_hal::{DeviceAddr, Result, Span};
 
 use super::RawDevice;
 use crate::firmware::Grant;
-use crate::map::NotifyRef;
+use crate::map::{ANYONE, NotifyRef};
 
 /// Memory or a notify that some process offered, as one device sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +46,11 @@ impl RawDevice {
     /// Lets process `pid` accept an offer. The process that made it always can.
     pub fn grant_offer(&self, key: u32, pid: u32) -> Result<()> {
         self.platform.firmware.grant_offer(key, pid)
+    }
+
+    /// Lets every process accept an offer.
+    pub fn grant_offer_to_all(&self, key: u32) -> Result<()> {
+        self.grant_offer(key, ANYONE)
     }
 
     /// Ends an offer. It fails while a live process has it mapped.
