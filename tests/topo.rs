@@ -9,4 +9,5 @@ mod topo {
     mod reading;
     mod tables_910;
     mod tables_950;
+    mod writing;
 }

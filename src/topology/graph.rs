@@ -31,10 +31,10 @@ pub(super) struct Attachment {
 /// Holds each rank's attachments. Direct links are looked up when asked for.
 #[derive(Debug)]
 pub(super) struct Graph {
-    members: Arc<[Member]>,
-    edges: Arc<[Edge]>,
+    pub members: Arc<[Member]>,
+    pub edges: Arc<[Edge]>,
     /// The peer whose edges each rank has.
-    peers: Vec<u32>,
+    pub peers: Vec<u32>,
     /// Indices into `edges`, by the peers at their ends.
     edges_by_ends: BTreeMap<(u32, Option<u32>), Vec<usize>>,
     /// By rank, lower layers first.

@@ -12,6 +12,7 @@
 
 mod digest;
 mod error;
+mod export;
 mod files;
 mod graph;
 mod link;
@@ -29,6 +30,7 @@ use std::sync::{Arc, OnceLock};
 use jumar_tables::Chip;
 
 pub use error::TopologyError;
+pub use export::{MachineFiles, super_device_id};
 pub use files::{FileError, FileErrorKind, RankTable, TableFormat, TopoFile};
 pub use link::{Link, LinkKind, Protocols, Switch};
 pub use placement::{Place, Placement, Server};

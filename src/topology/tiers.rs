@@ -20,7 +20,7 @@ pub(super) enum Scope {
 }
 
 impl Scope {
-    fn group(self, place: Place) -> (u32, u32) {
+    pub fn group(self, place: Place) -> (u32, u32) {
         match self {
             Self::Devices(run) => (place.server, place.device_id / run),
             Self::Server => (place.server, 0),
@@ -33,12 +33,12 @@ impl Scope {
 /// The links of all pairs that lie in different `between` groups and in one `within` group.
 #[derive(Debug)]
 pub(super) struct Tier {
-    kind: LinkKind,
-    layer: u8,
-    between: Scope,
-    within: Scope,
-    protocols: Protocols,
-    ports: u32,
+    pub kind: LinkKind,
+    pub layer: u8,
+    pub between: Scope,
+    pub within: Scope,
+    pub protocols: Protocols,
+    pub ports: u32,
 }
 
 impl Tier {
@@ -94,7 +94,7 @@ pub(super) struct Tiers {
 }
 
 impl Tiers {
-    fn address(&self, tier: &Tier, rank: usize, peer: Place) -> Address {
+    pub fn address(&self, tier: &Tier, rank: usize, peer: Place) -> Address {
         let port = match tier.kind {
             LinkKind::Switched => FIRST_SWITCH_PORT + u16::from(tier.layer),
             _ => peer.device_id as u16,

@@ -10,12 +10,15 @@ mod node;
 mod rank_list;
 mod server_list;
 mod topo_file;
+pub(super) mod write;
 
+use std::collections::HashSet;
 use std::fmt;
 use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
+use jumar_hal::net::Address;
 use jumar_tables::Chip;
 
 pub use error::{FileError, FileErrorKind};
@@ -137,6 +140,28 @@ impl RankTable {
     /// The places of all ranks, on the format's implied chip.
     pub fn placement(&self) -> &Placement {
         &self.placement
+    }
+
+    /// The addresses that the table gives `rank`, each once, lower layers first.
+    pub fn addresses(&self, rank: usize) -> Vec<Address> {
+        let mut addresses: Vec<Address> = match &self.network {
+            Network::DeviceIps(ips) => {
+                Vec::from_iter(ips.get(rank).copied().flatten().map(Address::from))
+            }
+            Network::Levels(members) => {
+                let levels = members
+                    .get(rank)
+                    .into_iter()
+                    .flat_map(|member| &member.levels);
+                levels
+                    .flat_map(|level| &level.groups)
+                    .map(|group| group.address)
+                    .collect()
+            }
+        };
+        let mut seen = HashSet::new();
+        addresses.retain(|&address| seen.insert(address));
+        addresses
     }
 }
 

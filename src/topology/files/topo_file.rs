@@ -37,7 +37,7 @@ pub struct Edge {
     pub protocols: Protocols,
     pub instance: u32,
     pub on_host: bool,
-    topo_type: &'static str,
+    pub topo_type: &'static str,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
