@@ -1,0 +1,8 @@
+/* All of HCCP that the drop-in has. */
+#ifndef JUMAR_HCCP_HCCP_H
+#define JUMAR_HCCP_HCCP_H
+
+#include "hccp_roce.h"
+#include "hccp_ub.h"
+
+#endif

@@ -1,0 +1,36 @@
+//! ACL and the runtime: contexts, and what is made in them.
+
+pub mod contexts;
+pub mod copies;
+pub mod counts;
+pub mod devices;
+pub mod events;
+pub mod faults;
+pub mod memory;
+pub mod network;
+pub mod notifies;
+pub mod offers;
+pub mod sharing;
+pub mod streams;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::abi::Callback;
+use crate::handles::Table;
+
+/// What this process holds. Nothing waits for a stream under its lock.
+#[derive(Default)]
+pub struct Runtime {
+    phase: contexts::Phase,
+    contexts: Table<contexts::Open>,
+    streams: Table<Arc<streams::Stream>>,
+    notifies: Table<notifies::Notify>,
+    counts: Table<counts::Count>,
+    events: Table<events::Event>,
+    /// By the first address that the program knows.
+    blocks: BTreeMap<u64, memory::Block>,
+    /// By module name.
+    failure_callbacks: BTreeMap<String, Callback>,
+    is_watching_faults: bool,
+}
