@@ -2,6 +2,7 @@
 
 mod bench;
 mod decode;
+mod exec;
 mod machine;
 mod topo;
 
@@ -20,6 +21,8 @@ enum Command {
     Topo(topo::TopoArgs),
     /// Show the fields of a descriptor, given its bytes
     Decode(decode::DecodeArgs),
+    /// Run a program on a mock machine, through the vendor's C interface
+    Exec(exec::ExecArgs),
 }
 
 /// What a run found wrong, which is exit status 1. Every other error is bad usage or input.
@@ -33,6 +36,10 @@ fn main() -> ExitCode {
         Command::Bench(args) => bench::run(&args, &mut out),
         Command::Topo(args) => topo::run(&args, &mut out),
         Command::Decode(args) => decode::run(&args, &mut out),
+        Command::Exec(args) => match exec::run(&args) {
+            Ok(status) => return ExitCode::from(status),
+            Err(error) => Err(error),
+        },
     };
     match result.and(out.flush().map_err(Into::into)) {
         Ok(()) => ExitCode::SUCCESS,

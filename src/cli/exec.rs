@@ -1,0 +1,128 @@
+//! `jumar exec`: a program on a mock machine, through the drop-in library.
+
+mod cache;
+mod child;
+
+use std::env;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use jumar::mock::Usage;
+use jumar::testing::machine_for;
+use jumar::topology::RankTable;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use self::cache::Home;
+use self::child::Signals;
+use crate::Fault;
+use crate::machine::MachineArgs;
+
+#[derive(Debug, clap::Args)]
+pub struct ExecArgs {
+    /// The program, and its arguments
+    #[arg(value_name = "PROGRAM", required = true, last = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    machine: MachineArgs,
+}
+
+/// A file without a name, which other processes can open for as long as this one lives.
+struct Served(File);
+
+impl Served {
+    fn new(name: &str, text: &str) -> Result<Self> {
+        let made = memfd_create(name, MFdFlags::MFD_CLOEXEC).map_err(io::Error::from);
+        let written = made
+            .map(File::from)
+            .and_then(|mut file| file.write_all(text.as_bytes()).map(|()| file));
+        written
+            .map(Self)
+            .with_context(|| format!("cannot hold {name} in memory"))
+    }
+
+    fn path(&self) -> String {
+        format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd())
+    }
+}
+
+/// Gives the exit status.
+pub fn run(args: &ExecArgs) -> Result<u8> {
+    let topology = args.machine.topology()?;
+    let files = topology.to_files();
+    if args.machine.rank_table.is_none() && args.machine.topo_file.is_some() {
+        // A topology file can give a device more ports than a rank table has room for.
+        RankTable::parse(files.rank_table.as_bytes())
+            .context("--topo-file needs a --rank-table for this server")?;
+    }
+    let rank_table = Served::new("rank-table.json", &files.rank_table)?;
+    let topo_file = files
+        .topo_file
+        .map(|text| Served::new("topo.json", &text))
+        .transpose()?;
+    let home = Home::provide()?;
+    // Before the machine starts its threads, which inherit the mask.
+    let signals = Signals::hold()?;
+    let machine = machine_for(&topology)?;
+
+    let mut library_path = home.path().join("lib64").into_os_string();
+    if let Some(rest) = env::var_os("LD_LIBRARY_PATH").filter(|rest| !rest.is_empty()) {
+        library_path.extend([":".into(), rest]);
+    }
+    let mut command = Command::new(&args.command[0]);
+    command
+        .args(&args.command[1..])
+        .env("LD_LIBRARY_PATH", library_path)
+        .env("ASCEND_HOME_PATH", home.path())
+        .env("JUMAR_MACHINE", machine.locator())
+        .env("JUMAR_RANK_TABLE", rank_table.path());
+    match &topo_file {
+        Some(file) => command.env("JUMAR_TOPO_FILE", file.path()),
+        None => command.env_remove("JUMAR_TOPO_FILE"),
+    };
+    let status = child::run(command, signals)?;
+
+    machine.reap();
+    let report = machine.report();
+    if let Some(leaks) = describe(report.leaked) {
+        let _ = writeln!(
+            io::stderr(),
+            "warning: leaked by processes that have ended: {leaks}"
+        );
+    }
+    let faults = match report.faults {
+        0 => return Ok(status),
+        1 => format!("the machine saw a fault: {}", report.first_fault),
+        count => format!(
+            "the machine saw {count} faults, first: {}",
+            report.first_fault
+        ),
+    };
+    if status == 0 {
+        return Err(Fault(faults).into());
+    }
+    let _ = writeln!(io::stderr(), "error: {faults}");
+    Ok(status)
+}
+
+fn describe(usage: Usage) -> Option<String> {
+    let counts = [
+        ("allocations", usage.allocations),
+        ("bytes", usage.bytes),
+        ("streams", usage.streams),
+        ("notifies", usage.notifies),
+        ("regions", usage.regions),
+        ("imports", usage.imports),
+        ("jetties", usage.jetties),
+        ("queue pairs", usage.queue_pairs),
+        ("TPs", usage.tps),
+    ];
+    let held = counts.iter().filter(|(_, count)| *count > 0);
+    let held: Vec<_> = held
+        .map(|(what, count)| format!("{what}: {count}"))
+        .collect();
+    (!held.is_empty()).then(|| held.join(", "))
+}

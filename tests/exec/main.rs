@@ -1,0 +1,8 @@
+//! `jumar exec`, and C programs on the drop-in library. They need `cc`, `c++` and `nm`.
+#![cfg(feature = "cli")]
+
+mod command;
+mod interface;
+mod programs;
+mod support;
+mod tables;
