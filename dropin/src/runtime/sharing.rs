@@ -37,7 +37,10 @@ impl Runtime {
     /// Where the current context has mapped `key`.
     fn import(&self, key: Key) -> Result<Option<u64>> {
         let context = self.current()?;
-        let has_key = |block: &&Block| matches!(&block.kind, Kind::Imported(import) if import.key == Some(key));
+        let has_key = |block: &&Block| match &block.kind {
+            Kind::Imported(import) => import.key == Some(key),
+            _ => false,
+        };
         let mut imports = self.blocks.values().filter(has_key);
         Ok(imports
             .find(|block| block.context.is(&context))

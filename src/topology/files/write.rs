@@ -35,7 +35,7 @@ pub fn server_list(placement: &Placement, has_pods: bool, ip: impl Fn(usize) -> 
         for server in servers {
             pods[places[server.ranks[0]].super_pod as usize].push(json!({"server_id": server.id}));
         }
-        let pod = |(id, servers): (usize, _)| json!({"super_pod_id": id.to_string(), "server_list": servers});
+        let pod = |(id, list)| json!({"super_pod_id": format!("{id}"), "server_list": list});
         fields["super_pod_list"] = pods.into_iter().enumerate().map(pod).collect();
     }
     let device = |&rank: &usize| {
