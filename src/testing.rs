@@ -108,8 +108,24 @@ impl Cluster {
     /// Calls `work` for each rank in turn on this thread, then waits for all streams.
     ///
     /// `work` must not synchronise after a collective, since later ranks have not called it yet.
+    /// If it fails when only some ranks have called, the communicator is aborted, or later calls
+    /// would be paired wrongly.
     pub fn run<T>(&self, work: impl FnMut(&Rank) -> Result<T>) -> Result<Vec<T>> {
-        let results = self.ranks.iter().map(work).collect::<Result<_>>()?;
+        let results = self
+            .ranks
+            .iter()
+            .map(work)
+            .collect::<Result<_>>()
+            .inspect_err(|error| {
+                let made = |rank: &Rank| rank.comm.calls_made();
+                if let Some(pair) = self
+                    .ranks
+                    .windows(2)
+                    .find(|pair| made(&pair[0]) != made(&pair[1]))
+                {
+                    pair[1].comm.abort(error);
+                }
+            })?;
         self.synchronize()?;
         Ok(results)
     }

@@ -56,36 +56,25 @@ impl Calls {
             return Err(cause);
         }
         let prepared = self.prepare(member, call, send, recv)?;
-        if !self.last_stream.is(stream) {
-            self.change_stream(member, stream)?;
-        }
+        let (number, buffers) = (self.made + 1, [Some(send.buffer()), Some(recv.buffer())]);
         // SAFETY: the tasks come from a proved plan, on buffers of the sizes that it needs. They
         // touch a peer only inside that peer's own call, which the board has found to be the same.
         // Calls run one at a time, and `prepared` owns the staging area, notifies and imports.
         unsafe {
-            stream.enqueue(
-                prepared,
-                self.made + 1,
-                [Some(send.buffer()), Some(recv.buffer())],
-            )?
-        };
-        self.made += 1;
-        Ok(())
-    }
-
-    /// Calls share notifies and the staging area, so they must not overlap.
-    #[cold]
-    fn change_stream(&mut self, member: &Member, stream: &Stream) -> Result<()> {
-        if *stream.npu() != member.npu {
-            return Err(ErrorKind::InvalidArgument.because(format_args!(
-                "rank {} runs on {:?}, but the stream belongs to another device, {:?}",
-                member.rank,
-                member.npu,
-                stream.npu()
-            )));
+            if self.last_stream.is(stream) {
+                stream.enqueue(prepared, number, buffers)?;
+            } else {
+                check_stream(member, stream)?;
+                stream.enqueue_behind(
+                    (&self.last_stream, member.timeout),
+                    prepared,
+                    number,
+                    buffers,
+                )?;
+                self.last_stream = stream.downgrade();
+            }
         }
-        stream.follow(&self.last_stream, member.timeout)?;
-        self.last_stream = stream.downgrade();
+        self.made = number;
         Ok(())
     }
 
@@ -188,6 +177,16 @@ impl Calls {
     pub(super) fn close_window(&mut self, addr: DeviceAddr) {
         self.windows.remove(&addr);
         self.cache.clear();
+    }
+}
+
+fn check_stream(member: &Member, stream: &Stream) -> Result<()> {
+    let (rank, own, other) = (member.rank, &member.npu, stream.npu());
+    match own == other {
+        true => Ok(()),
+        false => Err(ErrorKind::InvalidArgument.because(format_args!(
+            "rank {rank} runs on {own:?}, but the stream belongs to another device, {other:?}"
+        ))),
     }
 }
 

@@ -173,6 +173,11 @@ impl Communicator {
             .algorithm())
     }
 
+    /// How many calls this rank has enqueued.
+    pub(crate) fn calls_made(&self) -> u64 {
+        lock(&self.calls).made()
+    }
+
     /// Fails the unfinished work of every rank, unless something has failed it already.
     pub fn abort(&self, reason: impl fmt::Display) {
         let rank = self.rank();

@@ -4,10 +4,10 @@ use std::thread;
 
 use jumar::mock::Usage;
 use jumar::testing::{Cluster, Rank};
-use jumar::{Chip, Collective, DataType, ReduceOp};
+use jumar::{Chip, Collective, DataType, ErrorKind, ReduceOp};
 
 use crate::case::{Case, Memory, Trial};
-use crate::support::{CHIPS, Dice, assert_no_leak, cluster, topology};
+use crate::support::{CHIPS, Dice, assert_error, assert_no_leak, cluster, topology};
 
 /// Those that serve every collective.
 const ALGORITHMS: [&str; 4] = ["auto", "mesh", "hub", "ring"];
@@ -206,4 +206,55 @@ fn a_rank_that_has_finished_can_go_while_others_still_run() {
             }
         }
     }
+}
+
+#[test]
+fn a_call_that_is_refused_on_another_stream_leaves_the_order_of_calls_alone() {
+    let cluster = cluster(Chip::Ascend950, 2, "auto");
+    let [first, second] = [1, 2].map(|seed| {
+        Trial::new(
+            &Case {
+                seed,
+                ..Case::new(Collective::AllReduce, 256)
+            },
+            cluster.ranks(),
+        )
+    });
+    let [early, late] = cluster.ranks() else {
+        unreachable!()
+    };
+    first.enqueue(early).unwrap();
+    let refusing = early.npu.stream().unwrap();
+    assert_error(
+        first.enqueue_on(early, &refusing),
+        ErrorKind::InUse,
+        "another stream",
+    );
+    assert!(refusing.is_idle().unwrap());
+    drop(refusing);
+
+    let other = early.npu.stream().unwrap();
+    second.enqueue_on(early, &other).unwrap();
+    first.enqueue(late).unwrap();
+    second.enqueue(late).unwrap();
+    other.synchronize().unwrap();
+    cluster.synchronize().unwrap();
+    first.check();
+    second.check();
+}
+
+#[test]
+fn a_run_that_fails_half_way_cannot_pair_its_calls_with_later_ones() {
+    let cluster = cluster(Chip::Ascend950, 2, "auto");
+    let trial = Trial::new(&Case::new(Collective::AllReduce, 4), cluster.ranks());
+    let half = cluster.run(|rank| match rank.id {
+        0 => trial.enqueue(rank),
+        _ => Err(ErrorKind::InvalidArgument.because("a slip")),
+    });
+    assert_error(half, ErrorKind::InvalidArgument, "a slip");
+    assert_error(
+        trial.enqueue(&cluster.ranks()[1]),
+        ErrorKind::Aborted,
+        "rank 1 gave up: a slip",
+    );
 }

@@ -80,7 +80,8 @@ pub enum IdentifyError {
     #[error("the {chip} has no {kind}")]
     NotOnChip { kind: Kind, chip: Chip },
     #[error(
-        "got {len} bytes, but {name} takes {} on the {chip}",
+        "got {len} {}, but {name} takes {} on the {chip}",
+        if *len == 1 { "byte" } else { "bytes" },
         Alternatives(expected)
     )]
     Length {

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
+use super::buffer::Lease;
 use super::handover::Handover;
 use super::operation::Single;
 use super::owned::Hold;
@@ -231,6 +232,23 @@ impl Stream {
         self.0.enqueue(operation, ticket, buffers)
     }
 
+    /// [`Stream::follow`] and then [`Stream::enqueue`], or neither if a buffer is refused.
+    ///
+    /// # Safety
+    /// As for [`Stream::enqueue`].
+    pub unsafe fn enqueue_behind(
+        &self,
+        (earlier, timeout): (&StreamRef, Duration),
+        operation: Arc<dyn Operation>,
+        ticket: u64,
+        buffers: [Option<&Buffer>; 2],
+    ) -> Result<()> {
+        let _reserved = self.0.lease(buffers)?;
+        self.follow(earlier, timeout)?;
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.enqueue(operation, ticket, buffers) }
+    }
+
     /// Whether all work has finished. It does not block.
     pub fn is_idle(&self) -> Result<bool> {
         self.0.with_queue(|queue| {
@@ -323,20 +341,25 @@ impl Shared {
         self.enqueue(Single::new(task, Some(named)), 0, [None, None])
     }
 
-    fn enqueue(
-        self: &Arc<Self>,
-        operation: Arc<dyn Operation>,
-        ticket: u64,
-        [first, second]: [Option<&Buffer>; 2],
-    ) -> Result<()> {
+    #[inline]
+    fn lease(&self, [first, second]: [Option<&Buffer>; 2]) -> Result<[Option<Lease>; 2]> {
         let lease = |buffer: &Buffer| {
             self.npu.check_owns("buffer", buffer.device())?;
             buffer.lease(self.lessee)
         };
-        let leases = [
+        Ok([
             first.map(lease).transpose()?,
             second.map(lease).transpose()?,
-        ];
+        ])
+    }
+
+    fn enqueue(
+        self: &Arc<Self>,
+        operation: Arc<dyn Operation>,
+        ticket: u64,
+        buffers: [Option<&Buffer>; 2],
+    ) -> Result<()> {
+        let leases = self.lease(buffers)?;
         self.with_queue(|queue| {
             queue.check()?;
             if queue.in_flight() >= MAX_UNRETIRED {

@@ -60,7 +60,9 @@ impl Driver {
             return Err(refuse(""));
         }
         if header.machine != self.platform.map.header().identity.load(Relaxed) {
-            return Err(refuse(" on this machine"));
+            return Err(refuse(
+                " on this machine; processes share one through Machine::attach",
+            ));
         }
         FromBytes::read_from_bytes(body).map_err(|_| refuse(""))
     }
