@@ -119,6 +119,8 @@ pub enum FaultStatus {
     Ub(ub::Status),
     /// The status of a RoCE completion.
     Roce(roce::Status),
+    /// The code that the vendor's runtime reported.
+    Runtime(i32),
     /// A host function panicked.
     Host,
 }

@@ -7,6 +7,8 @@
 //! - [`Npu`], [`Buffer`] and [`Stream`] are the safe layer, written once above any `Device`. They
 //!   free resources on drop, and keep memory alive under the tasks that use it.
 //!
+//! [`vendor`] is the backend for real devices.
+//!
 //! The `conformance` feature adds the suite that defines what a backend must do, and the `mockall`
 //! feature a `MockDevice` whose answers a unit test can script.
 
@@ -16,6 +18,7 @@ mod device;
 mod error;
 pub mod net;
 mod safe;
+pub mod vendor;
 
 #[cfg(feature = "mockall")]
 pub use device::MockDevice;

@@ -54,6 +54,8 @@ pub struct PathCapabilities {
     pub read_reduces: Reductions,
     /// The reductions of [`Task::Write`](crate::Task::Write).
     pub write_reduces: Reductions,
+    /// Whether a region can be [revoked](crate::Memory::revoke) while its peer has it imported.
+    pub revokes: bool,
 }
 
 /// A set of reductions.
@@ -102,7 +104,15 @@ impl PathCapabilities {
         Self {
             read_reduces,
             write_reduces,
+            revokes: false,
         }
+    }
+
+    /// The same path, on which regions can be revoked.
+    #[must_use]
+    pub fn revoking(mut self) -> Self {
+        self.revokes = true;
+        self
     }
 }
 

@@ -83,9 +83,16 @@ pub trait Memory {
         access: Access,
     ) -> Result<(RegionId, Exported)>;
 
-    /// Withdraws a region or an exported notify. After `Ok` no peer touches it, and a peer's task
-    /// that tries faults on that peer.
+    /// Withdraws a region or an exported notify. On a path that
+    /// [`revokes`](super::PathCapabilities::revokes), no peer touches it after `Ok`, and a peer's
+    /// task that tries faults on that peer. On any other, the peer must release its import first.
     fn deregister(&self, region: RegionId) -> Result<()>;
+
+    /// Withdraws a region whatever its peer is doing. On a path that cannot, the error is
+    /// `Unsupported` and the region stays. The default suits a backend whose paths all can.
+    fn revoke(&self, region: RegionId) -> Result<()> {
+        self.deregister(region)
+    }
 
     /// Makes usable what the peer of `via` registered for this device, and gives its first byte.
     fn import_region(&self, via: ConnectionId, region: &Exported)

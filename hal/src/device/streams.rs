@@ -11,9 +11,10 @@ pub type HostFunction = Arc<dyn Fn(u64) + Send + Sync>;
 
 /// The streams of a [`Device`](super::Device).
 ///
-/// A stream's progress is the number of its tasks that have finished. It runs whether or not
-/// anyone waits for it. After a task fails, the stream runs nothing more, and every method that
-/// names it, except `destroy_stream`, gives that task's error.
+/// A stream's progress is a lower bound on the number of its tasks that have finished. It never
+/// falls, and is exact once the stream is idle. A stream runs whether or not anyone waits for it.
+/// After a task fails, the stream runs nothing more, and every method that names it, except
+/// `destroy_stream`, gives that task's error.
 pub trait Streams {
     /// Creates an empty stream.
     fn create_stream(&self) -> Result<StreamId>;
@@ -24,13 +25,13 @@ pub trait Streams {
     /// Queues as many of `tasks` as fit, rings once and returns how many. It never blocks.
     ///
     /// A task that the backend refuses ends the batch, and is an error only when it comes first.
-    /// So an error means that nothing was queued.
+    /// So an error means that nothing was queued, or that the stream has failed.
     ///
     /// # Safety
     /// What a task names stays alive until it has finished, and no access races with it.
     unsafe fn submit(&self, stream: StreamId, tasks: &[Task]) -> Result<usize>;
 
-    /// How many of the stream's tasks have finished. It never blocks.
+    /// How many of the stream's tasks are known to have finished. It never blocks.
     fn progress(&self, stream: StreamId) -> Result<u64>;
 
     /// Waits until some stream's progress reaches its mark, and returns that mark's index, or

@@ -8,6 +8,7 @@
 //! 3. A timeout is not completion. Leases end when the work finishes or the stream is destroyed.
 //! 4. If the device cannot be stopped, what it may still touch is leaked, never freed.
 
+mod adopted;
 mod buffer;
 mod element;
 mod handover;

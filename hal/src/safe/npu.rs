@@ -64,7 +64,7 @@ impl Npu {
 
     /// Creates a stream.
     pub fn stream(&self) -> Result<Stream> {
-        Stream::new(self)
+        Stream::new(self, self.device.create_stream()?, None)
     }
 
     /// Creates a notify that is clear.

@@ -96,10 +96,13 @@ impl<H: Handle> Owned<H> {
 
 impl Owned<RegionId> {
     /// Withdraws the region now, for all its owners. After `Ok` no peer touches it.
+    ///
+    /// On a path without [`revokes`](crate::PathCapabilities::revokes) the error is `Unsupported`.
+    /// There a region ends only by being dropped, after its peer has released the import.
     pub fn deregister(&self) -> Result<()> {
         let mut released = lock(&self.0.released);
         if !*released {
-            self.0.device.deregister(self.0.id)?;
+            self.0.device.revoke(self.0.id)?;
             *released = true;
         }
         Ok(())

@@ -27,6 +27,7 @@ const MAX_UNRETIRED: usize = 4096;
 ///
 /// No call blocks: what the device's ring has no room for waits in a backlog on the host. After a
 /// failure every call gives the first cause. Dropping a stream discards its unfinished work.
+/// A host program's stream differs: see [`adopt_stream`](crate::vendor::VendorNpu::adopt_stream).
 pub struct Stream(Arc<Shared>);
 
 /// Names a [`Stream`] without keeping it alive.
@@ -38,6 +39,8 @@ pub(super) struct Shared {
     id: StreamId,
     /// Unique in the process and never 0: the name on this stream's leases.
     lessee: u64,
+    /// Only for a host program's stream: how long a call may wait for its work to be submitted.
+    patience: Option<Duration>,
     state: Mutex<State>,
 }
 
@@ -48,13 +51,13 @@ struct State {
 }
 
 impl Stream {
-    pub(super) fn new(npu: &Npu) -> Result<Self> {
+    pub(super) fn new(npu: &Npu, id: StreamId, patience: Option<Duration>) -> Result<Self> {
         static NEXT_LESSEE: AtomicU64 = AtomicU64::new(1);
-        let id = npu.device().create_stream()?;
         let stream = Self(Arc::new(Shared {
             npu: npu.clone(),
             id,
             lessee: NEXT_LESSEE.fetch_add(1, Ordering::Relaxed),
+            patience,
             state: Mutex::new(State {
                 queue: Queue::new(Arc::clone(npu.device()), id),
                 listed: false,
@@ -368,12 +371,13 @@ impl Shared {
             }
             queue.push(Entry::new(operation, ticket, leases));
             queue.feed();
-            Ok(())
-        })
+            Result::<()>::Ok(())
+        })?;
+        self.patience.map_or(Ok(()), |limit| self.flush(limit))
     }
 
     #[inline]
-    fn with_queue<T>(self: &Arc<Self>, action: impl FnOnce(&mut Queue) -> T) -> T {
+    pub(super) fn with_queue<T>(self: &Arc<Self>, action: impl FnOnce(&mut Queue) -> T) -> T {
         self.update(&mut lock(&self.state), action)
     }
 

@@ -59,16 +59,17 @@ impl Driver {
     pub(crate) fn new(platform: Arc<Platform>, device: u32) -> Self {
         let chip = platform.map.chip;
         let sdma = Reductions::matching(|reduction| stars::sdma_reduces(chip, reduction));
+        let path = |reads, writes| PathCapabilities::new(reads, writes).revoking();
         let mut capabilities = Capabilities::default();
         capabilities.counting_notifies = chip.limits().counting_notifies > 0;
         capabilities.copy_reduces = sdma;
-        capabilities.mapped = Some(PathCapabilities::new(sdma, sdma));
+        capabilities.mapped = Some(path(sdma, sdma));
         if chip == Chip::Ascend950 {
             let reduces = Reductions::matching(ub::reduces);
-            capabilities.ub = Some(PathCapabilities::new(reduces, reduces));
+            capabilities.ub = Some(path(reduces, reduces));
         } else {
             let reduces = Reductions::matching(roce::reduces);
-            capabilities.roce = Some(PathCapabilities::new(Reductions::default(), reduces));
+            capabilities.roce = Some(path(Reductions::default(), reduces));
         }
 
         let mut info = DeviceInfo::new(
