@@ -79,7 +79,7 @@ impl Writer<'_> {
     /// The doorbell's entry ends when the last request has, and that is ordered behind the others.
     #[inline]
     fn post_ub(&mut self, via: ConnectionId, jetty: &mut Jetty, request: Request) -> Result<bool> {
-        let remote = |place: RemoteAddr| {
+        let remote = |place: RemoteAddr| -> Result<_> {
             let Credentials { token_id, secret } = Credentials::of(place, via)?;
             Ok(ub::Remote {
                 addr: place.addr,
