@@ -239,6 +239,7 @@ fn a_region_grants_only_its_range(rig: &Rig) -> Checked {
 }
 
 fn a_deregistered_region_is_out_of_reach(rig: &Rig) -> Checked {
+    require(rig.path_capabilities()?.revokes, "the path cannot revoke")?;
     for (task, what) in [
         (
             Target::write as fn(&_, _) -> _,
@@ -265,6 +266,7 @@ fn a_deregistered_region_is_out_of_reach(rig: &Rig) -> Checked {
 }
 
 fn a_withdrawn_notify_is_out_of_reach(rig: &Rig) -> Checked {
+    require(rig.path_capabilities()?.revokes, "the path cannot revoke")?;
     let link = rig.link()?;
     let (far, what) = (link.far, "a signal to a withdrawn notify");
     let own = far.notify()?;
