@@ -2,6 +2,9 @@
 //!
 //! Nothing is made before a plan needs it. Both ends of a link read the same plan, so each knows
 //! what to send and what to expect, and neither waits: set-up is polled.
+//!
+//! An export must outlast its import. So a rank first releases its imports and says so, and leaves
+//! its exports with the bootstrap until the peer has said the same.
 
 use std::collections::hash_map::Entry;
 use std::task::{Poll, ready};
@@ -13,7 +16,7 @@ use jumar_hal::{
     Owned, PathKind, RegionId, RemoteAddr, RemoteNotify, Result,
 };
 
-use super::bootstrap::Topic;
+use super::bootstrap::{Deposit, Topic};
 use super::host_reduce::HostReduce;
 use super::member::Member;
 use super::paths;
@@ -39,7 +42,6 @@ pub(super) enum Item {
     Window(u32),
 }
 
-/// Fields drop in order, and connections must go last.
 #[derive(Default)]
 pub(super) struct Links {
     windows: HashMap<u32, Exposure>,
@@ -64,6 +66,7 @@ struct Exposure {
 struct Link {
     connection: Connection,
     has_sent_record: bool,
+    has_exported: bool,
 }
 
 /// The way to a peer.
@@ -82,8 +85,44 @@ impl Links {
         self.windows.entry(window).or_default().buffer = Some(buffer);
     }
 
-    pub(super) fn withdraw(&mut self, window: u32) {
-        self.windows.remove(&window);
+    pub(super) fn withdraw(&mut self, member: &Member, window: u32) {
+        let exposure = self.windows.remove(&window).unwrap_or_default();
+        for (owner, import) in exposure.imports {
+            drop(import);
+            member.bootstrap.release(owner, window);
+        }
+        for (importer, region) in exposure.exports {
+            Self::deposit(member, importer, Some(window), region);
+        }
+    }
+
+    /// Gives up everything, once no task of this rank is left.
+    pub(super) fn close(mut self, member: &Member) {
+        self.outgoing.clear();
+        let mut exports: HashMap<Rank, Vec<Owned<RegionId>>> = HashMap::default();
+        for (_, exposure) in self.windows.drain() {
+            for (importer, region) in exposure.exports {
+                exports.entry(importer).or_default().push(region);
+            }
+        }
+        for ((importer, _), (region, _)) in self.incoming.drain() {
+            exports.entry(importer).or_default().push(region);
+        }
+        member.bootstrap.close();
+        for (importer, link) in std::mem::take(&mut self.connections) {
+            if link.has_exported {
+                Self::deposit(member, importer, None, (exports.remove(&importer), link));
+            }
+        }
+    }
+
+    fn deposit(member: &Member, importer: Rank, window: Option<u32>, exports: impl Send + 'static) {
+        member.bootstrap.keep(Deposit {
+            importer,
+            window,
+            timeout: member.timeout,
+            exports: Box::new(exports),
+        });
     }
 
     /// Shuts every peer out, for good. After `Ok` none touches this rank's memory or notifies.
@@ -132,6 +171,9 @@ impl Links {
     fn poll_need(&mut self, member: &Member, need: Need) -> Poll<Result<()>> {
         let (Need::Give(peer, item) | Need::Take(peer, item)) = need;
         let via = ready!(self.poll_connection(member, peer))?;
+        if let (Need::Give(..), Some(link)) = (need, self.connections.get_mut(&peer)) {
+            link.has_exported = true;
+        }
         let (npu, topic) = (&member.npu, item.topic());
         let send = |exported: Exported| member.bootstrap.send(peer, topic, exported.0);
         let receive = || {
@@ -181,6 +223,7 @@ impl Links {
             Entry::Vacant(new) => new.insert(Link {
                 connection: Connection::new(&member.npu, paths::choose(member, peer)?),
                 has_sent_record: false,
+                has_exported: false,
             }),
         };
         let connection = &mut link.connection;

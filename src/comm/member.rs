@@ -82,6 +82,12 @@ impl Member {
     }
 }
 
+impl Drop for Member {
+    fn drop(&mut self) {
+        std::mem::take(&mut *lock(&self.links)).close(self);
+    }
+}
+
 fn check_place(npu: &Npu, topology: &Topology, rank: usize) -> Result<()> {
     let refuse = |why: std::fmt::Arguments<'_>| Err(ErrorKind::InvalidArgument.because(why));
     let (info, ranks) = (npu.info(), topology.ranks());

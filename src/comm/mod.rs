@@ -43,6 +43,8 @@ use crate::{Call, Collective, lock};
 pub struct Communicator {
     member: Arc<Member>,
     calls: Arc<Mutex<Calls>>,
+    /// Dropped after the two above, which release this rank's imports unless work is unfinished.
+    _lingering: Option<Box<dyn Send + Sync>>,
     /// Keeps a meeting that this process hosts. It goes last, since that may wait for other ranks.
     _rendezvous: Rendezvous,
 }
@@ -61,6 +63,7 @@ impl Communicator {
         let member = Arc::new(Member::join(npu, topology, rendezvous, rank, config)?);
         let calls = Arc::new(Mutex::new(Calls::default()));
         Ok(Self {
+            _lingering: member.bootstrap.lingering(),
             member,
             calls,
             _rendezvous: rendezvous.clone(),
@@ -187,10 +190,12 @@ impl Communicator {
 }
 
 /// Work that is enqueued already goes on. Peers that make further calls get an error.
+///
+/// A process's last rank of the communicator waits, for at most 30 s, until the ranks of other
+/// processes have released its exports, which they do when they drop theirs.
 impl Drop for Communicator {
     fn drop(&mut self) {
         self.member.bootstrap.leave(lock(&self.calls).made());
-        self.member.bootstrap.linger();
     }
 }
 

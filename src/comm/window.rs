@@ -68,7 +68,7 @@ impl Drop for Window {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        lock(&self.member.links).withdraw(self.id);
+        lock(&self.member.links).withdraw(&self.member, self.id);
     }
 }
 

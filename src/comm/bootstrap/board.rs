@@ -2,44 +2,23 @@
 //!
 //! The first rank to reach call `n` puts its name in slot `n`. Each later one compares with that
 //! rank's signature, at a constant cost, before it submits. The last frees the slot. The board is
-//! atomics alone, with one writer a row and no lock.
+//! atomics alone, with one writer a row and no lock, so processes can share it and die at any point.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::task::Poll;
 
 use jumar_hal::{Error, ErrorKind, Result};
 
-use crate::comm::signature::{Signature, WORDS};
+use super::sheet::{Entry, SLOTS, Sheet};
+use crate::comm::signature::Signature;
 use crate::plan::Rank;
 use crate::topology::id_ranges;
 
-/// How many calls a rank can be ahead of the slowest. Further ones stay in its backlog.
-const SLOTS: usize = 64;
 const RANK_BITS: u32 = 17;
 /// Calls are numbered below this, so that a number and a rank fit in one word.
 pub(super) const MAX_CALL: u64 = u64::MAX >> RANK_BITS;
 
-pub(super) struct Board {
-    slots: [AtomicU64; SLOTS],
-    rows: Box<[Row]>,
-    /// The least last call of the ranks that have left, above that rank.
-    first_leaver: AtomicU64,
-}
-
-#[repr(align(128))]
-struct Row {
-    /// One more than the latest call that the rank has presented.
-    reached: AtomicU64,
-    recent: [Entry; SLOTS],
-}
-
-#[derive(Default)]
-struct Entry {
-    /// One more than the call's number.
-    call: AtomicU64,
-    signature: [AtomicU64; WORDS],
-}
+pub(super) struct Board(pub(super) Sheet);
 
 #[derive(Clone, Copy)]
 struct Slot {
@@ -77,28 +56,17 @@ impl Entry {
 }
 
 impl Board {
-    pub(super) fn new(ranks: u32) -> Self {
-        let row = |_| Row {
-            reached: AtomicU64::new(0),
-            recent: std::array::from_fn(|_| Entry::default()),
-        };
-        Self {
-            slots: std::array::from_fn(|_| AtomicU64::new(0)),
-            rows: (0..ranks).map(row).collect(),
-            first_leaver: AtomicU64::new(u64::MAX),
-        }
-    }
-
     /// Pending while the slot still serves an earlier call.
     #[inline]
     pub(super) fn agree(&self, rank: Rank, number: u64, signature: &Signature) -> Poll<Result<()>> {
         let index = number as usize % SLOTS;
-        let mut word = self.slots[index].load(Acquire);
+        let (cell, rows) = (&self.0.head().slots.0[index], self.0.rows());
+        let mut word = cell.load(Acquire);
         if Slot::unpack(word).lap != Slot::lap_of(number) {
             return Poll::Pending;
         }
         // Everyone has passed the slot's last call, so nobody reads what this overwrites.
-        let row = &self.rows[rank as usize];
+        let row = &rows[rank as usize];
         let entry = &row.recent[index];
         entry
             .signature
@@ -112,14 +80,14 @@ impl Board {
             let mut slot = Slot::unpack(word);
             if slot.arrived == 0 {
                 slot.first = rank;
-            } else if self.rows[slot.first as usize].recent[index].signature() != *signature {
+            } else if rows[slot.first as usize].recent[index].signature() != *signature {
                 return Poll::Ready(Err(self.mismatch(rank, number, slot.first)));
             }
             slot.arrived += 1;
-            if slot.arrived as usize == self.rows.len() {
+            if slot.arrived as usize == rows.len() {
                 (slot.lap, slot.arrived) = (Slot::lap_of(number + SLOTS as u64), 0);
             }
-            match self.slots[index].compare_exchange(word, slot.pack(), AcqRel, Acquire) {
+            match cell.compare_exchange(word, slot.pack(), AcqRel, Acquire) {
                 Ok(_) => return Poll::Ready(Ok(())),
                 Err(now) => word = now,
             }
@@ -129,7 +97,7 @@ impl Board {
     /// Names the first field in which `rank` and `first` differ, and who has which value so far.
     #[cold]
     fn mismatch(&self, rank: Rank, number: u64, first: Rank) -> Error {
-        let entry = |rank: usize| &self.rows[rank].recent[number as usize % SLOTS];
+        let entry = |rank: usize| &self.0.rows()[rank].recent[number as usize % SLOTS];
         let fields = |rank: usize| entry(rank).signature().fields();
         let (ours, theirs) = (fields(rank as usize), fields(first as usize));
         let field = ours
@@ -140,7 +108,7 @@ impl Board {
 
         let mut camps: Vec<(String, Vec<usize>)> = Vec::new();
         for rank in
-            (0..self.rows.len()).filter(|&rank| entry(rank).call.load(Acquire) == number + 1)
+            (0..self.0.rows().len()).filter(|&rank| entry(rank).call.load(Acquire) == number + 1)
         {
             let value = fields(rank).swap_remove(field).1;
             match camps.iter_mut().find(|(known, _)| *known == value) {
@@ -166,25 +134,36 @@ impl Board {
 
     /// Whether `rank` has presented call `number` already.
     pub(super) fn has_made(&self, rank: Rank, number: u64) -> bool {
-        let entry = &self.rows[rank as usize].recent[number as usize % SLOTS];
+        let entry = &self.0.rows()[rank as usize].recent[number as usize % SLOTS];
         entry.call.load(Acquire) > number
     }
 
     pub(super) fn leave(&self, rank: Rank, last: u64) {
-        self.first_leaver
-            .fetch_min(last << RANK_BITS | u64::from(rank), AcqRel);
+        let word = last << RANK_BITS | u64::from(rank);
+        self.0.head().first_leaver.fetch_max(!word, AcqRel);
+    }
+
+    /// Keeps ranks from making calls while the first error is on its way to them.
+    pub(super) fn mark_failed(&self) {
+        self.0.head().has_failed.store(1, Release);
+    }
+
+    #[inline]
+    pub(super) fn has_failed(&self) -> bool {
+        self.0.head().has_failed.load(Acquire) != 0
     }
 
     /// The rank that left after the fewest calls, and its last call.
     pub(super) fn first_leaver(&self) -> Option<(Rank, u64)> {
-        let word = self.first_leaver.load(Acquire);
+        let word = !self.0.head().first_leaver.load(Acquire);
         (word != u64::MAX).then_some((word as Rank & ((1 << RANK_BITS) - 1), word >> RANK_BITS))
     }
 
     /// The earliest call up to `number` that some ranks have not reached, and those ranks.
     pub(super) fn absent(&self, number: u64) -> (u64, Vec<Rank>) {
         let reached: Vec<u64> = self
-            .rows
+            .0
+            .rows()
             .iter()
             .map(|row| row.reached.load(Relaxed))
             .collect();

@@ -1,6 +1,7 @@
 //! The board and the mailboxes of one communicator, in this process.
 
 use std::collections::HashMap;
+use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Poll;
@@ -8,6 +9,8 @@ use std::task::Poll;
 use jumar_hal::{Error, ErrorKind, Result};
 
 use super::board::Board;
+use super::custody::{Custody, Deposit};
+use super::sheet::Sheet;
 use super::{Bootstrap, Topic};
 use crate::comm::signature::Signature;
 use crate::lock;
@@ -17,6 +20,7 @@ pub(super) struct Meeting {
     pub(super) board: Board,
     pub(super) failure: OnceLock<Error>,
     places: Box<[Place]>,
+    custody: Arc<Custody>,
 }
 
 #[derive(Default)]
@@ -33,12 +37,18 @@ pub(super) struct Seat {
 }
 
 impl Meeting {
-    pub(super) fn new(ranks: u32) -> Self {
-        Self {
-            board: Board::new(ranks),
+    pub(super) fn new(ranks: u32, sheet: fn(u32) -> io::Result<Sheet>) -> Result<Arc<Self>> {
+        let sheet = sheet(ranks).map_err(|error| {
+            ErrorKind::Runtime.because(format_args!(
+                "cannot make a board for {ranks} ranks: {error}"
+            ))
+        })?;
+        Ok(Arc::new(Self {
+            board: Board(sheet),
             failure: OnceLock::new(),
             places: (0..ranks).map(|_| Place::default()).collect(),
-        }
+            custody: Arc::default(),
+        }))
     }
 
     /// Seats `rank`, which takes the communicator to have `ranks`.
@@ -114,6 +124,18 @@ impl Bootstrap for Seat {
 
     fn leave(&self, last: u64) {
         self.meeting.board.leave(self.rank, last);
+    }
+
+    fn keep(&self, deposit: Deposit) {
+        self.meeting.custody.keep(self.rank, deposit);
+    }
+
+    fn release(&self, owner: Rank, window: u32) {
+        self.meeting.custody.release(owner, self.rank, window);
+    }
+
+    fn close(&self) {
+        self.meeting.custody.close(self.rank);
     }
 
     fn left_before(&self, number: u64) -> Option<Rank> {

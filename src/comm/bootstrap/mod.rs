@@ -1,17 +1,22 @@
 //! How ranks find each other, swap what their devices export, and see that they agree.
 
 mod board;
+mod custody;
 mod meeting;
+mod sheet;
 mod tcp;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::task::Poll;
+use std::thread;
 use std::time::Duration;
 
 use jumar_hal::{Error, ErrorKind, Result};
 
+pub(super) use self::custody::Deposit;
 use self::meeting::Meeting;
+use self::sheet::Sheet;
 pub use self::tcp::RootInfo;
 use self::tcp::{Host, Invitation, RemoteSeat};
 use super::signature::Signature;
@@ -29,7 +34,7 @@ pub struct Rendezvous(Venue);
 #[derive(Clone)]
 enum Venue {
     /// Sized by the first rank to come.
-    InProcess(Arc<OnceLock<Arc<Meeting>>>),
+    InProcess(Arc<OnceLock<Result<Arc<Meeting>>>>),
     Host(Arc<Host>),
     Guest(RootInfo),
     /// Rank 0 starts to host when it joins.
@@ -43,7 +48,8 @@ enum Venue {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Topic(u64);
 
-/// One rank's line to the others. Only `linger` blocks, and all may be called from any thread.
+/// One rank's line to the others. All methods may be called from any thread, and none waits for
+/// another rank to call.
 pub(super) trait Bootstrap: Send + Sync {
     fn send(&self, to: Rank, topic: Topic, bytes: Vec<u8>);
 
@@ -54,7 +60,8 @@ pub(super) trait Bootstrap: Send + Sync {
     /// to make it. After that it is not asked about `number` again. A mismatch fails every rank.
     fn agree(&self, number: u64, signature: &Signature) -> Poll<Result<()>>;
 
-    /// Posts an error for all ranks, unless there is one already.
+    /// Posts an error for all ranks, unless there is one already. After it, `failure` is the first
+    /// cause; over TCP that takes a short wait for the host.
     fn fail(&self, error: &Error);
 
     /// The first error of any rank. Every call asks, so it is cheap.
@@ -63,8 +70,19 @@ pub(super) trait Bootstrap: Send + Sync {
     /// Says that this rank makes no call after number `last`.
     fn leave(&self, last: u64);
 
-    /// Waits briefly until the others can know that this rank has left, as its process may end.
-    fn linger(&self) {}
+    /// Keeps exports until their importer has released them or is dead.
+    fn keep(&self, deposit: Deposit);
+
+    /// Tells `owner` that this rank has released its import of `window`.
+    fn release(&self, owner: Rank, window: u32);
+
+    /// Tells all that this rank has released every import, for good.
+    fn close(&self);
+
+    /// Something whose drop waits, for a limited time, until this rank's process may end.
+    fn lingering(&self) -> Option<Box<dyn Send + Sync>> {
+        None
+    }
 
     /// A rank that has left and will never make call `number`.
     fn left_before(&self, number: u64) -> Option<Rank>;
@@ -126,8 +144,8 @@ impl Rendezvous {
         let ranks = topology.ranks() as u32;
         let invitation = match &self.0 {
             Venue::InProcess(meeting) => {
-                let meeting = meeting.get_or_init(|| Arc::new(Meeting::new(ranks)));
-                return Ok(Box::new(meeting.take_seat(rank, ranks)?));
+                let meeting = meeting.get_or_init(|| Meeting::new(ranks, Sheet::private));
+                return Ok(Box::new(meeting.clone()?.take_seat(rank, ranks)?));
             }
             Venue::Host(host) => host.invitation(),
             Venue::Guest(root_info) => root_info.0,
@@ -144,6 +162,13 @@ impl Rendezvous {
         let seat = RemoteSeat::dial(invitation, rank, ranks, timeout)?;
         Ok(Box::new(seat))
     }
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+    let thread = thread::Builder::new().name(name.into()).spawn(work);
+    thread
+        .map(drop)
+        .map_err(|error| ErrorKind::Runtime.because(format_args!("cannot start a thread: {error}")))
 }
 
 impl Topic {

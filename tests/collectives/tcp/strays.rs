@@ -30,9 +30,9 @@ fn connect(info: &RootInfo, bytes: &[u8]) -> TcpStream {
 
 /// A connection that holds the seat of rank 1 of 2.
 fn seated(info: &RootInfo) -> TcpStream {
-    let (mut socket, mut welcome) = (connect(info, &hello(info, 1, 2, 1)), [0; 5]);
+    let (mut socket, mut welcome) = (connect(info, &hello(info, 1, 2, 1)), [0; 21]);
     socket.read_exact(&mut welcome).unwrap();
-    assert_eq!(welcome, [1, 0, 0, 0, 2]);
+    assert_eq!(welcome[..5], [17, 0, 0, 0, 2]);
     socket
 }
 
@@ -111,7 +111,7 @@ fn an_admitted_rank_that_sends_a_bad_message_is_named() {
         (ask(5).repeat(2), "it made call #5 twice"),
         (frame(&[&[6, 200], &[0; 11]]), "an error's kind is 200"),
         (frame(&[&[6], &[0; 12], &[0xff]]), "not UTF-8"),
-        (frame(&[&[2]]), "out of turn"),
+        (frame(&[&[8]]), "out of turn"),
     ] {
         let (host, info) = Rendezvous::host().unwrap();
         let mut socket = seated(&info);

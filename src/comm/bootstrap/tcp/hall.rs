@@ -1,12 +1,13 @@
 //! The host's side of the admitted connections: it acts on the meeting for each rank, and tells
 //! the ranks what changes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::mem;
 use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
 use std::task::Poll;
+use std::time::{Duration, Instant};
 
 use jumar_hal::{Error, ErrorKind, Result};
 
@@ -14,6 +15,7 @@ use super::process_tag;
 use super::wire::{Hello, Message, invalid};
 use crate::comm::bootstrap::Bootstrap;
 use crate::comm::bootstrap::meeting::{Meeting, Seat};
+use crate::comm::bootstrap::sheet::Sheet;
 use crate::comm::signature::Signature;
 use crate::plan::Rank;
 
@@ -23,6 +25,8 @@ const MAX_HELD_BYTES: usize = 64 << 20;
 const MAIL_OVERHEAD_BYTES: usize = 64;
 /// A rank has at most one unanswered call for each of its streams.
 const MAX_UNANSWERED: usize = 4096;
+/// How long a reported error waits for a rank that is connected but does not answer.
+const ROLL_CALL_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Hall {
@@ -35,7 +39,17 @@ pub(super) struct Hall {
     /// Calls for which the board has no slot yet.
     unanswered: Vec<(Rank, u64, Signature)>,
     /// The latest news of each kind that all guests have had.
-    told: [Option<Message>; 3],
+    told: [Option<Message>; 4],
+    inquest: Option<Inquest>,
+}
+
+/// A reported error may be the effect of a death that the host has not seen yet. So it becomes the
+/// first error only when all other ranks have shown that they are alive.
+struct Inquest {
+    error: Error,
+    reporter: Rank,
+    since: Instant,
+    silent: BTreeSet<Rank>,
 }
 
 struct Guest {
@@ -43,6 +57,7 @@ struct Guest {
     socket: Arc<TcpStream>,
     is_in_other_process: bool,
     has_left: bool,
+    has_closed: bool,
     held_bytes: usize,
     unanswered: usize,
 }
@@ -75,7 +90,13 @@ impl Hall {
 
     /// Whether the end of this process would harm a rank in another.
     pub(super) fn is_needed_elsewhere(&self) -> bool {
-        self.failure().is_none() && self.guests.values().any(|guest| guest.is_in_other_process)
+        let needs = |guest: &Guest| guest.is_in_other_process && !guest.has_closed;
+        self.failure().is_none() && self.guests.values().any(needs)
+    }
+
+    /// Whether calls wait for a slot. A rank that has mapped the board frees one without a word.
+    pub(super) fn has_unanswered(&self) -> bool {
+        !self.unanswered.is_empty()
     }
 
     fn failure(&self) -> Option<&Error> {
@@ -84,19 +105,27 @@ impl Hall {
 
     /// Gives a rank its seat, and all that it has missed.
     pub(super) fn admit(&mut self, hello: &Hello, socket: &Arc<TcpStream>) -> Result<()> {
-        let meeting = self.meeting.get_or_insert_with(|| {
-            self.vacant = hello.ranks;
-            Arc::new(Meeting::new(hello.ranks))
-        });
+        let meeting = match &mut self.meeting {
+            Some(meeting) => meeting,
+            none => {
+                self.vacant = hello.ranks;
+                none.insert(Meeting::new(hello.ranks, Sheet::shared)?)
+            }
+        };
         let guest = Guest {
             seat: meeting.take_seat(hello.rank, hello.ranks)?,
             socket: Arc::clone(socket),
             is_in_other_process: hello.process != process_tag(),
             has_left: false,
+            has_closed: false,
             held_bytes: 0,
             unanswered: 0,
         };
-        guest.tell(&Message::Welcome);
+        let board = meeting.board.0.locator();
+        if !guest.is_in_other_process && self.told[3].is_none() {
+            self.tell_all(3, Some(Message::HostedBy(hello.rank)));
+        }
+        guest.tell(&Message::Welcome(board));
         self.told.iter().flatten().for_each(|news| guest.tell(news));
         guest.deliver_mail();
         self.guests.insert(hello.rank, guest);
@@ -126,9 +155,14 @@ impl Hall {
                     return Err(invalid(why));
                 }
                 self.unanswered.push((rank, number, signature));
-                while self.answer() {}
             }
-            Message::Failed(error) => guest.seat.fail(&error),
+            Message::Failed(error) => self.open_inquest(rank, error),
+            Message::RollCall => self.note_answer(rank),
+            Message::Released(owner, window) => {
+                let owner = self.guests.get(&owner);
+                owner.inspect(|owner| owner.tell(&Message::Released(rank, window)));
+            }
+            Message::Closed(who) if who == rank => self.note_closed(rank),
             Message::Leave(last) => {
                 guest.seat.leave(last);
                 guest.has_left = true;
@@ -138,6 +172,39 @@ impl Hall {
         }
         self.announce();
         Ok(())
+    }
+
+    fn open_inquest(&mut self, reporter: Rank, error: Error) {
+        if self.inquest.is_some() || self.failure().is_some() {
+            return;
+        }
+        let mut silent = BTreeSet::new();
+        for (&rank, guest) in &self.guests {
+            if guest.is_in_other_process && rank != reporter {
+                guest.tell(&Message::RollCall);
+                silent.insert(rank);
+            }
+        }
+        self.inquest = Some(Inquest {
+            error,
+            reporter,
+            since: Instant::now(),
+            silent,
+        });
+    }
+
+    fn note_answer(&mut self, rank: Rank) {
+        if let Some(inquest) = &mut self.inquest {
+            inquest.silent.remove(&rank);
+        }
+    }
+
+    fn note_closed(&mut self, rank: Rank) {
+        let guest = self.guests.get_mut(&rank);
+        if guest.is_some_and(|guest| !mem::replace(&mut guest.has_closed, true)) {
+            let news = Message::Closed(rank);
+            self.guests.values().for_each(|guest| guest.tell(&news));
+        }
     }
 
     /// Answers the calls that the board can take. Returns whether it took any.
@@ -168,11 +235,14 @@ impl Hall {
         let Some(guest) = self.guests.get(&rank) else {
             return;
         };
-        if !guest.has_left || why.kind() == io::ErrorKind::InvalidData {
+        let has_reported = self.inquest.as_ref().is_some_and(|it| it.reporter == rank);
+        if !(guest.has_left || has_reported) || why.kind() == io::ErrorKind::InvalidData {
             guest.seat.fail(&lost(rank, why));
         }
         let socket = Arc::clone(&guest.socket);
+        self.note_answer(rank);
         self.announce();
+        self.note_closed(rank);
         self.guests.remove(&rank);
         let _ = socket.shutdown(Shutdown::Both);
     }
@@ -184,10 +254,26 @@ impl Hall {
         }
     }
 
-    /// Tells all ranks of the first failure and the first leaver.
+    /// Answers what can be answered, and tells all ranks of the first failure and the first leaver.
     pub(super) fn announce(&mut self) {
+        while self.answer() {}
+        let Some(meeting) = &self.meeting else {
+            return;
+        };
+        let is_over =
+            |it: &mut Inquest| it.silent.is_empty() || it.since.elapsed() > ROLL_CALL_TIMEOUT;
+        if let Some(inquest) = self.inquest.take_if(is_over) {
+            meeting.failure.get_or_init(|| inquest.error);
+        }
+        if meeting.failure.get().is_some() {
+            meeting.board.mark_failed();
+        }
+        // A rank may have left because of the error that is not announced yet.
+        let leaver = meeting
+            .board
+            .first_leaver()
+            .filter(|_| self.inquest.is_none());
         self.tell_all(0, self.failure().cloned().map(Message::Failed));
-        let leaver = self.meeting.as_ref().and_then(|m| m.board.first_leaver());
         self.tell_all(1, leaver.map(|(rank, last)| Message::Left(rank, last)));
     }
 

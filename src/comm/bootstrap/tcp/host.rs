@@ -156,9 +156,9 @@ impl Shared {
                 state.hall.announce_absent();
                 announced = Instant::now();
             }
-            let is_full = state.hall.is_full();
+            let is_idle = state.hall.is_full() && !state.hall.has_unanswered();
             drop(state);
-            thread::sleep(if is_full { IDLE_PERIOD } else { BUSY_PERIOD });
+            thread::sleep(if is_idle { IDLE_PERIOD } else { BUSY_PERIOD });
         }
     }
 

@@ -1,8 +1,9 @@
 //! The meeting over TCP. One process keeps it (`hall`) behind a listener (`host`), and each rank
-//! has a connection to that (`remote`).
+//! has a seat (`remote`) at the end of a connection to that (`line`).
 
 mod hall;
 mod host;
+mod line;
 mod remote;
 mod root_info;
 mod wire;
@@ -10,13 +11,13 @@ mod wire;
 use std::hash::{BuildHasher, RandomState};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::LazyLock;
-use std::thread;
 
 use jumar_hal::{ErrorKind, Result};
 
 pub(super) use self::host::Host;
 pub(super) use self::remote::RemoteSeat;
 pub use self::root_info::RootInfo;
+use super::spawn;
 
 /// What a rank shows to be admitted.
 type Key = [u8; 16];
@@ -59,11 +60,4 @@ fn check_address(address: SocketAddr) -> Result<()> {
 fn process_tag() -> u64 {
     static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     SEED.hash_one(std::process::id())
-}
-
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
-    let thread = thread::Builder::new().name(name.into()).spawn(work);
-    thread
-        .map(drop)
-        .map_err(|error| ErrorKind::Runtime.because(format_args!("cannot start a thread: {error}")))
 }

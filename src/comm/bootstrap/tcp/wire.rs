@@ -9,6 +9,7 @@ use jumar_hal::{Error, ErrorKind};
 use super::Key;
 use crate::comm::bootstrap::Topic;
 use crate::comm::bootstrap::board::MAX_CALL;
+use crate::comm::bootstrap::sheet::Locator;
 use crate::comm::signature::{Signature, WORDS};
 use crate::plan::Rank;
 use crate::topology::MAX_RANKS;
@@ -27,7 +28,8 @@ const NO_RANK: u32 = u32::MAX;
 pub(super) enum Message {
     /// A rank's first. The answer is `Welcome` or `Failed`.
     Hello(Hello),
-    Welcome,
+    /// With the place of the board.
+    Welcome(Locator),
     /// From a rank, with the receiver; from the host, with the sender.
     Mail(Rank, Topic, Vec<u8>),
     /// A rank's call. The answer is `Agreed`, when the board has passed it, or `Failed`.
@@ -41,6 +43,15 @@ pub(super) enum Message {
     Left(Rank, u64),
     /// The earliest call that some ranks have not reached, and those ranks.
     Absent(u64, Vec<Rank>),
+    /// An import of a window is released. From a rank, with the owner; from the host, with the
+    /// importer.
+    Released(Rank, u32),
+    /// This rank has released all its imports, or its connection has ended.
+    Closed(Rank),
+    /// The host asks whether a rank is alive, and the rank answers with the same.
+    RollCall,
+    /// A rank in the host's process.
+    HostedBy(Rank),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -68,7 +79,7 @@ impl Message {
                 &[hello.timeout_ms, hello.process],
                 &hello.key,
             ),
-            Self::Welcome => put(2, &[], &[], &[]),
+            Self::Welcome(board) => put(2, &[board.pid, board.fd], &[board.identity], &[]),
             Self::Mail(rank, topic, bytes) => put(3, &[*rank], &[topic.0], bytes),
             Self::Ask(number, signature) => {
                 put(4, &[], &[&[*number], &signature.0[..]].concat(), &[]);
@@ -89,6 +100,10 @@ impl Message {
                 let listed: Vec<_> = listed.flat_map(|rank| rank.to_le_bytes()).collect();
                 put(10, &[], &[*number], &listed);
             }
+            Self::Released(rank, window) => put(11, &[*rank, *window], &[], &[]),
+            Self::Closed(rank) => put(12, &[*rank], &[], &[]),
+            Self::RollCall => put(13, &[], &[], &[]),
+            Self::HostedBy(rank) => put(14, &[*rank], &[], &[]),
         }
         let len = frame.len() as u32 - 4;
         frame[..4].copy_from_slice(&len.to_le_bytes());
@@ -119,7 +134,11 @@ impl<'a> Fields<'a> {
     fn message(&mut self, ranks: u32) -> io::Result<Message> {
         Ok(match self.bytes()? {
             [1] => Message::Hello(self.hello()?),
-            [2] => Message::Welcome,
+            [2] => Message::Welcome(Locator {
+                pid: self.word()?,
+                fd: self.word()?,
+                identity: self.long()?,
+            }),
             [3] => Message::Mail(self.rank(ranks)?, Topic(self.long()?), self.rest().into()),
             [4] => {
                 let (number, mut words) = (self.call()?, [0; WORDS]);
@@ -140,6 +159,10 @@ impl<'a> Fields<'a> {
                 }
                 Message::Absent(number, absent)
             }
+            [11] => Message::Released(self.rank(ranks)?, self.word()?),
+            [12] => Message::Closed(self.rank(ranks)?),
+            [13] => Message::RollCall,
+            [14] => Message::HostedBy(self.rank(ranks)?),
             [tag] => return Err(invalid(format!("no message has the tag {tag}"))),
         })
     }
@@ -255,7 +278,11 @@ mod tests {
         let errors = ErrorKind::ALL.iter().map(|kind| kind.because("why"));
         let messages = [
             Message::Hello(hello),
-            Message::Welcome,
+            Message::Welcome(Locator {
+                pid: 1,
+                fd: 2,
+                identity: 3,
+            }),
             Message::Mail(3, Topic::new(1, 2), vec![9, 8]),
             Message::Ask(70, Signature([1, 2, 3, 4, u64::MAX])),
             Message::Agreed(70),
@@ -263,6 +290,10 @@ mod tests {
             Message::Farewell,
             Message::Left(2, 71),
             Message::Absent(9, vec![0, 3]),
+            Message::Released(1, 9),
+            Message::Closed(2),
+            Message::RollCall,
+            Message::HostedBy(3),
         ];
         for message in messages.into_iter().chain(errors.map(Message::Failed)) {
             let bytes = bytes_of(&message);
