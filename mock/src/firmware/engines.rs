@@ -96,7 +96,9 @@ impl Firmware {
     pub(crate) fn create_engine(&self, device: u32, shape: RingShape) -> Result<EngineId> {
         let (rings, backing) = self.allocate(device, shape.total_bytes(), WindowKind::Ring)?;
         let slot = self.take_engine_slot().and_then(|slot| {
-            let id = self.take_engine_id(device, shape, slot);
+            // A process that died looking at the slot's last engine must not pass for this one's.
+            let unclaimed = self.map.quiesce([slot]);
+            let id = unclaimed.and_then(|()| self.take_engine_id(device, shape, slot));
             Ok((slot, id.inspect_err(|_| self.give_engine_slot(slot))?))
         });
         let (slot, id) = slot.or_else(|error| {

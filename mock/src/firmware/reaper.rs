@@ -9,7 +9,7 @@ use jumar_hal::DeviceAddr;
 use super::{Firmware, lock, notifies};
 use crate::host::monotonic_ns;
 use crate::map::{
-    EngineId, MAX_REGIONS, MAX_TPS, MAX_WINDOWS, NotifyRef, ProcessId, Resource, WindowKind,
+    EngineId, MAX_REGIONS, MAX_TPS, MAX_WINDOWS, NotifyRef, ProcessId, Region, Resource, WindowKind,
 };
 
 impl Firmware {
@@ -57,11 +57,14 @@ impl Firmware {
             .map(|index| map.region(index))
         {
             let key = region.key.load(Acquire);
-            if key != 0 && region.process.load(Relaxed) == own {
+            if key != 0 && (region.process.load(Relaxed) == own || self.has_memory_of(region)) {
                 let _ = self.deregister(region.owner.load(Relaxed), key);
             }
         }
-        let mut is_memory_free = true;
+        // The process may have died within a registration or its end. So its counts of exports
+        // are not to be trusted, and engines may still be using a region whose key is gone.
+        let engines = (0..header.scheduling.engines_used.load(Acquire)).map(EngineId);
+        let mut is_memory_free = map.quiesce(engines).is_ok();
         for window in (0..header.next_window.load(Relaxed).min(MAX_WINDOWS as u64))
             .map(|index| map.window(index as usize))
         {
@@ -74,6 +77,7 @@ impl Firmware {
             match kind {
                 WindowKind::Import => drop(self.unmap(device, addr)),
                 _ => {
+                    window.exports.store(0, Release);
                     is_memory_free &= self
                         .free(
                             device,
@@ -92,16 +96,25 @@ impl Firmware {
                         counting,
                         id,
                     };
-                    if map
-                        .notify(notify)
-                        .is_some_and(|cell| notifies::holder(cell) == Some(self.process))
+                    if let Some(cell) = map.notify(notify)
+                        && notifies::holder(cell) == Some(self.process)
                     {
+                        cell.exports.store(0, Release);
+                        cell.physical_grants.store(0, Release);
                         let _ = self.destroy_notify(notify);
                     }
                 }
             }
         }
         self.give_chunks(is_memory_free);
+    }
+
+    /// Another process can register this one's memory through a raw device.
+    fn has_memory_of(&self, region: &Region) -> bool {
+        let (owner, addr) = (region.owner.load(Relaxed), region.addr.load(Relaxed));
+        let located = self.map.locate(owner, addr, 0);
+        region.backing.load(Relaxed) != 0
+            && located.is_ok_and(|(window, ..)| window.process.load(Relaxed) == self.process.0)
     }
 
     /// What the processes that still have a place hold.
