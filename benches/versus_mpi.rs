@@ -60,7 +60,7 @@ const CONTENDERS: [Contender; 4] = [
         buffers: "registered",
     },
     Contender::Jumar {
-        callers: "threads",
+        callers: "processes",
         buffers: "plain",
     },
 ];
@@ -69,8 +69,8 @@ const LEGEND: &str = "\
 ratio:              the faster MPI's time over jumar's, so above 1 jumar is ahead
 single/registered:  one thread calls for all ranks, and peers reach the buffers directly.
                     It saves the context switches and the copies that MPI pays for.
-threads/plain:      a thread for each rank, and buffers that pass through a staging area.
-                    It is nearer to MPI, whose ranks are processes.";
+processes/plain:    a process for each rank, and buffers that pass through a staging area.
+                    It is like for like with MPI.";
 
 fn main() -> ExitCode {
     if !std::env::args().any(|arg| arg == "--bench") {
@@ -97,16 +97,16 @@ fn compare(options: &Options, out: &mut dyn Write) -> Result<()> {
     let (size, ratio) = ("size", "ratio");
     writeln!(
         out,
-        "{size:>10} {a:>12} {b:>12} {c:>19} {ratio:>6} {d:>15} {ratio:>6}"
+        "{size:>10} {a:>12} {b:>12} {c:>19} {ratio:>6} {d:>17} {ratio:>6}"
     )?;
     for &bytes in &options.sizes {
-        let [openmpi, mpich, single, threads] = medians(options, bytes)?;
+        let [openmpi, mpich, single, processes] = medians(options, bytes)?;
         let (size, peer) = (BinaryBytes(bytes).to_string(), openmpi.min(mpich));
         writeln!(
             out,
-            "{size:>10} {openmpi:>12.2} {mpich:>12.2} {single:>19.2} {:>6.2} {threads:>15.2} {:>6.2}",
+            "{size:>10} {openmpi:>12.2} {mpich:>12.2} {single:>19.2} {:>6.2} {processes:>17.2} {:>6.2}",
             peer / single,
-            peer / threads
+            peer / processes
         )?;
     }
     Ok(())

@@ -2,49 +2,74 @@
 //!
 //! The options make a `case` of each size. Each rank has a `part` in it, whose data comes from
 //! `values` by way of a `pattern`. The `callers` drive the parts, `measure` says how often, and
-//! `report` prints the outcome.
+//! `report` prints the outcome. Where ranks are `processes`, each runs `joined` to the others.
 
 mod args;
 mod callers;
 mod case;
+mod joined;
 mod measure;
 mod part;
 mod pattern;
+mod processes;
 mod report;
 #[cfg(test)]
 mod tests;
 mod values;
 
 use std::io::Write;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use indicatif::{BinaryBytes, ProgressBar, ProgressFinish, ProgressStyle};
+use jumar::ErrorKind;
 use jumar::testing::Cluster;
 use jumar::topology::Topology;
-use jumar::{Config, ErrorKind};
 
-use self::args::Backend;
 pub use self::args::BenchArgs;
+use self::args::{Backend, Callers};
+use self::callers::Team;
 use self::case::Case;
+use self::measure::Measured;
+use self::processes::Ticket;
 use self::report::Report;
 use crate::Fault;
 
-/// How long a rank waits for another. One call can take a minute in an unoptimised build.
-const TIMEOUT: Duration = Duration::from_secs(300);
 /// Allows for a rank's rings, its staging area and its share of the checking.
 const RANK_OVERHEAD_BYTES: u64 = 2 << 20;
+
+/// Gives the ranks of this process their parts in a case.
+type Seat<'a> = dyn Fn(&Case) -> jumar::Result<Box<dyn Team + 'a>> + 'a;
 
 /// Prints a row for each size to `out`, as soon as it has been measured.
 pub fn run(args: &BenchArgs, out: &mut dyn Write) -> Result<()> {
     let topology = args.machine.topology()?;
     let cases = args.cases(topology.ranks())?;
+    if let Some(ticket) = Ticket::of_this_process()? {
+        return ticket.serve(args, &topology, &cases, out);
+    }
     if let Some(largest) = cases.last() {
         check_room(largest, jumar::mock::available_memory())?;
     }
-    let cluster = start(args, &topology).map_err(classify)?;
-    let mut report = Report::new(args, &topology, out);
-    let swept = sweep(args, &cluster, &cases, &mut report);
+    match (args.backend, args.callers) {
+        (Backend::Mock, Callers::Processes) => processes::launch(&topology),
+        (Backend::Mock, callers) => {
+            let cluster = Cluster::with_config(&topology, &args.config()).map_err(classify)?;
+            let seat = |case: &Case| callers::seat(callers, &cluster, case);
+            lead(args, &topology, &cases, &seat, out)
+        }
+    }
+}
+
+/// Measures all cases, and reports on them.
+fn lead(
+    args: &BenchArgs,
+    topology: &Topology,
+    cases: &[Case],
+    seat: &Seat,
+    out: &mut dyn Write,
+) -> Result<()> {
+    let mut report = Report::new(args, topology, out);
+    let swept = sweep(args, seat, cases, &mut report);
     let finished = report.finish(swept.is_ok());
     verdict(report.wrong(), swept.and(finished.map_err(Into::into)))
 }
@@ -64,17 +89,7 @@ fn check_room(case: &Case, available_bytes: u64) -> Result<()> {
     Ok(())
 }
 
-fn start(args: &BenchArgs, topology: &Topology) -> jumar::Result<Cluster> {
-    let mut config = Config::default();
-    config.algorithm = Some(args.algorithm.clone());
-    config.transport = args.transport;
-    config.timeout = TIMEOUT;
-    match args.backend {
-        Backend::Mock => Cluster::with_config(topology, &config),
-    }
-}
-
-fn sweep(args: &BenchArgs, cluster: &Cluster, cases: &[Case], report: &mut Report) -> Result<()> {
+fn sweep(args: &BenchArgs, seat: &Seat, cases: &[Case], report: &mut Report) -> Result<()> {
     // It is drawn only between sizes: a ticking thread would compete with the ranks.
     let progress = ProgressBar::new(cases.len() as u64)
         .with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}")?)
@@ -82,13 +97,17 @@ fn sweep(args: &BenchArgs, cluster: &Cluster, cases: &[Case], report: &mut Repor
     for case in cases {
         progress.set_message(BinaryBytes(case.bytes()).to_string());
         progress.force_draw();
-        let measured = callers::seat(args.callers, cluster, case)
-            .and_then(|team| measure::measure(&*team, args.iters, args.warmup_iters))
-            .map_err(|error| classify(error.context(format_args!("at {} bytes", case.bytes()))))?;
+        let measured = measure_case(args, case, seat)?;
         progress.suspend(|| report.row(case, &measured))?;
         progress.inc(1);
     }
     Ok(())
+}
+
+fn measure_case(args: &BenchArgs, case: &Case, seat: &Seat) -> Result<Measured> {
+    seat(case)
+        .and_then(|team| measure::measure(&*team, args.iters, args.warmup_iters))
+        .map_err(|error| classify(error.context(format_args!("at {} bytes", case.bytes()))))
 }
 
 /// Tells a job that the machine refuses from one that failed on it.

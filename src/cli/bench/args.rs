@@ -1,8 +1,10 @@
 //! The options of `jumar bench`, and the cases that they ask for.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use clap::{ValueEnum, value_parser};
-use jumar::{Collective, DataType, ReduceOp, Transport};
+use jumar::{Collective, Config, DataType, ReduceOp, Transport};
 
 use super::case::Case;
 use crate::machine::{MachineArgs, parse_name};
@@ -13,6 +15,10 @@ const MAX_BYTES: u64 = 1 << 40;
 const MAX_SIZES: usize = 1000;
 const MAX_ITERATIONS: i64 = 1_000_000_000;
 const MAX_THREADS: usize = 4096;
+/// The command holds a socket for each, and may have only 1024 descriptors.
+const MAX_PROCESSES: usize = 512;
+/// How long a rank waits for another. One call can take a minute in an unoptimised build.
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 /// What hccl_test and nccl-tests call the types that have another name here.
 const TYPE_ALIASES: &[(&str, DataType)] = &[
@@ -62,14 +68,14 @@ pub struct BenchArgs {
     #[arg(value_parser = value_parser!(u32))]
     root: u32,
     #[arg(long, value_name = "NAME", default_value = "auto", help = algorithm_help())]
-    pub(super) algorithm: String,
+    algorithm: String,
     /// What runs the algorithm on the device
     #[arg(long, value_enum, default_value_t = Engine::Auto)]
     pub(super) engine: Engine,
     /// What the devices are
     #[arg(long, value_enum, default_value_t = Backend::Mock)]
     pub(super) backend: Backend,
-    /// Whether one thread calls for all ranks, or each has its own
+    /// Whether one thread calls for all ranks, or each has its own thread or process
     #[arg(long, value_enum, default_value_t = Callers::Single)]
     pub(super) callers: Callers,
     /// Whether peers reach the buffers directly, or through a staging area
@@ -104,6 +110,7 @@ pub enum Backend {
 pub enum Callers {
     Single,
     Threads,
+    Processes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -120,6 +127,14 @@ pub enum Format {
 }
 
 impl BenchArgs {
+    pub(super) fn config(&self) -> Config {
+        let mut config = Config::default();
+        config.algorithm = Some(self.algorithm.clone());
+        config.transport = self.transport;
+        config.timeout = TIMEOUT;
+        config
+    }
+
     /// A case for each size, from the smallest up. There is at least one.
     pub(super) fn cases(&self, ranks: usize) -> Result<Vec<Case>> {
         let (collective, dtype, root) = (self.collective, self.datatype, self.root as usize);
@@ -136,6 +151,10 @@ impl BenchArgs {
         ensure!(
             self.callers != Callers::Threads || ranks <= MAX_THREADS,
             "--callers threads: expected at most {MAX_THREADS} ranks, not {ranks}"
+        );
+        ensure!(
+            self.callers != Callers::Processes || ranks <= MAX_PROCESSES,
+            "--callers processes: expected at most {MAX_PROCESSES} ranks, not {ranks}"
         );
         let block_step = Case::blocks(collective, ranks) as u64 * dtype.size();
         let case = |bytes: u64| Case {

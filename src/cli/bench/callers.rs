@@ -62,7 +62,7 @@ impl Team for Local<'_> {
     fn time(&self, iterations: u32) -> Result<Duration> {
         match self.callers {
             Callers::Single => time_single(&self.parts, iterations),
-            Callers::Threads => time_threads(self.cluster, &self.parts, iterations),
+            _ => time_threads(self.cluster, &self.parts, iterations),
         }
     }
 

@@ -183,6 +183,7 @@ impl<'a> Report<'a> {
         let callers = match args.callers {
             Callers::Single => "single (one thread calls for all ranks)",
             Callers::Threads => "threads (each rank has its own)",
+            Callers::Processes => "processes (each rank has its own)",
         };
         let buffers = match args.buffers {
             Buffers::Registered => "registered (peers reach them directly)",

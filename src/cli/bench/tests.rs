@@ -20,7 +20,7 @@ use super::values::Values;
 use super::{check_room, classify, verdict};
 use crate::{Command, Fault};
 
-fn case(collective: Collective, dtype: DataType, ranks: usize, count: usize) -> Case {
+pub(super) fn case(collective: Collective, dtype: DataType, ranks: usize, count: usize) -> Case {
     Case {
         collective,
         dtype,

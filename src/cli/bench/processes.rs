@@ -1,0 +1,180 @@
+//! `--callers processes` on the mock: the command keeps the machine and the rendezvous, and runs
+//! itself once for each rank.
+//!
+//! The children share one socket to it as their standard input. They send their errors there, so
+//! that only the first is shown, and they exit when it ends.
+
+use std::env;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::process::{self, Child, Command, ExitStatus};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use jumar::mock::Machine;
+use jumar::testing::machine_for;
+use jumar::topology::Topology;
+use jumar::{Communicator, Rendezvous};
+use serde::{Deserialize, Serialize};
+
+use super::case::Case;
+use super::{BenchArgs, classify, joined};
+use crate::{Fault, is_closed_pipe};
+
+/// Holds a child's [`Ticket`]. Unlike an argument, it is hidden from other users.
+const TICKET_VARIABLE: &str = "JUMAR_BENCH_TICKET";
+/// Long enough for the looks not to show in the timing.
+const LOOK_PERIOD: Duration = Duration::from_millis(20);
+/// How long the other children get to end by themselves after one has failed.
+const GRACE: Duration = Duration::from_secs(3);
+
+/// What makes this process a rank of its parent's job.
+#[derive(Serialize, Deserialize)]
+pub struct Ticket {
+    rank: usize,
+    machine: String,
+    root_info: String,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Complaint {
+    ClosedOutput,
+    Fault(String),
+    Refusal(String),
+}
+
+/// By rank. None outlives this.
+struct Children(Vec<Child>);
+
+/// Runs the job in children, of which rank 0 prints the results.
+pub fn launch(topology: &Topology) -> Result<()> {
+    let machine = machine_for(topology).map_err(classify)?;
+    let (_host, root_info) = Rendezvous::host().map_err(classify)?;
+    let (ours, theirs) = UnixStream::pair()?;
+    ours.set_read_timeout(Some(LOOK_PERIOD))?;
+    let mut children = Children(Vec::new());
+    for rank in 0..topology.ranks() {
+        let (machine, root_info) = (machine.locator(), root_info.to_string());
+        let ticket = serde_json::to_string(&Ticket {
+            rank,
+            machine,
+            root_info,
+        })?;
+        let child = Command::new(env::current_exe()?)
+            .args(env::args_os().skip(1))
+            .env(TICKET_VARIABLE, ticket)
+            .stdin(OwnedFd::from(theirs.try_clone()?))
+            .spawn();
+        children
+            .0
+            .push(child.with_context(|| format!("cannot start a process for rank {rank}"))?);
+    }
+    children.watch(&ours)
+}
+
+impl Children {
+    fn watch(&mut self, socket: &UnixStream) -> Result<()> {
+        let (mut reader, mut line) = (BufReader::new(socket), Vec::new());
+        let (mut death, mut troubled_at) = (None, None);
+        loop {
+            let statuses = self.0.iter_mut().map(Child::try_wait);
+            let statuses = statuses.collect::<io::Result<Vec<_>>>()?;
+            let died = |(rank, status): (usize, &Option<ExitStatus>)| {
+                Some((rank, status.filter(|status| !status.success())?))
+            };
+            death = death.or_else(|| statuses.iter().enumerate().find_map(died));
+            // The only error is that the period has passed.
+            if line.ends_with(b"\n") {
+                thread::sleep(LOOK_PERIOD);
+            } else {
+                let _ = reader.read_until(b'\n', &mut line);
+            }
+            let is_troubled = death.is_some() || !line.is_empty();
+            if statuses.iter().all(Option::is_some)
+                || (is_troubled && troubled_at.get_or_insert_with(Instant::now).elapsed() > GRACE)
+            {
+                break;
+            }
+        }
+        let complaint = (!line.is_empty()).then(|| serde_json::from_slice(&line));
+        match (death, complaint) {
+            (None, None) => Ok(()),
+            // Rank 0 cannot flush an output that it has complained of, and exits with a status.
+            (Some((rank, status)), complaint) if complaint.is_none() || status.code().is_none() => {
+                let pid = self.0[rank].id();
+                Err(Fault(format!(
+                    "rank {rank} has died: process {pid} ended with {status}"
+                ))
+                .into())
+            }
+            (_, complaint) => match complaint.transpose()? {
+                None | Some(Complaint::ClosedOutput) => Ok(()),
+                Some(Complaint::Fault(text)) => Err(Fault(text).into()),
+                Some(Complaint::Refusal(text)) => Err(anyhow!(text)),
+            },
+        }
+    }
+}
+
+impl Drop for Children {
+    fn drop(&mut self) {
+        for child in &mut self.0 {
+            let _ = child.kill();
+        }
+        for child in &mut self.0 {
+            let _ = child.wait();
+        }
+    }
+}
+
+impl Ticket {
+    /// `None` unless this process is a child.
+    pub fn of_this_process() -> Result<Option<Self>> {
+        let text = env::var(TICKET_VARIABLE).ok();
+        let ticket = text.map(|text| serde_json::from_str(&text)).transpose();
+        ticket.with_context(|| format!("{TICKET_VARIABLE} is for the command's own use: unset it"))
+    }
+
+    /// Acts as the rank. The parent reports what goes wrong.
+    pub fn serve(
+        &self,
+        args: &BenchArgs,
+        topology: &Topology,
+        cases: &[Case],
+        out: &mut dyn Write,
+    ) -> Result<()> {
+        let parent = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+        thread::Builder::new().spawn(|| {
+            let _ = io::copy(&mut io::stdin(), &mut io::sink());
+            process::exit(1);
+        })?;
+        let join = || {
+            let npu = Machine::attach(&self.machine)?.npu(self.rank)?;
+            let rendezvous = Rendezvous::from_root_info(&self.root_info.parse()?);
+            let comm = Communicator::join(&npu, topology, &rendezvous, self.rank, &args.config())?;
+            Ok((comm, npu.stream()?))
+        };
+        let (comm, stream) = match join() {
+            Ok(joined) => joined,
+            Err(error) => return complain(&parent, &classify(error)),
+        };
+        joined::run(args, topology, cases, &comm, &stream, out).or_else(|error| {
+            // The complaint goes first, or that of a peer could overtake it.
+            complain(&parent, &error)?;
+            comm.abort(format_args!("{error:#}"));
+            Ok(())
+        })
+    }
+}
+
+fn complain(mut parent: &UnixStream, error: &anyhow::Error) -> Result<()> {
+    let complaint = match format!("{error:#}") {
+        _ if is_closed_pipe(error) => Complaint::ClosedOutput,
+        text if error.is::<Fault>() => Complaint::Fault(text),
+        text => Complaint::Refusal(text),
+    };
+    // One write, so that lines do not mix.
+    Ok(parent.write_all((serde_json::to_string(&complaint)? + "\n").as_bytes())?)
+}
