@@ -55,6 +55,8 @@ pub(super) struct State {
     obstacle: Option<io::Error>,
     /// A rank that dies if the host does.
     hosted_by: Option<Rank>,
+    /// The error that this rank has sent to the host.
+    pub(super) reported: Option<Error>,
     /// By sender.
     pub(super) mail: HashMap<(Rank, Topic), Vec<u8>>,
     /// The calls that the host was asked about, and whether it has agreed.
@@ -257,8 +259,12 @@ impl Line {
                 *state().asked.get_mut(&number).ok_or_else(unasked)? = true;
             }
             (Message::Failed(error), _) => {
-                let _between_looks = state();
-                self.failure.get_or_init(|| error);
+                // This rank's own error has more in it than crosses the wire.
+                let mut state = state();
+                let own = state
+                    .reported
+                    .take_if(|own| own.to_string() == error.to_string());
+                self.failure.get_or_init(|| own.unwrap_or(error));
                 self.changed.notify_all();
             }
             (Message::Left(rank, last), _) => state().first_leaver = Some((rank, last)),

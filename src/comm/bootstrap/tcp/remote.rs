@@ -125,6 +125,7 @@ impl Bootstrap for RemoteSeat {
             ..
         } = &*self.line;
         if failure.get().is_none() {
+            lock(state).reported.get_or_insert_with(|| error.clone());
             self.post(Message::Failed(error.clone()));
             drop(changed.wait_timeout_while(lock(state), PATIENCE, |state| {
                 state.is_seated && failure.get().is_none()
