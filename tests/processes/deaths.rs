@@ -31,6 +31,12 @@ fn survivors_name_the_dead_rank_and_recover_over_roce() {
 
 #[test]
 fn a_death_wins_over_the_faults_that_are_seen_before_it() -> Result<()> {
+    // In a mesh the others signal rank 0 before they wait for it.
+    let job_over = |path: &str| {
+        let mut job = Job::over(path);
+        job.config.algorithm = Some("mesh".into());
+        job
+    };
     let prepare = |comm: &_| Trial::new(comm, Collective::AllToAll, 50_000, false).unwrap();
     if let Some(part) = part() {
         let [path, locator, root_info] = part.splitn(3, ' ').collect::<Vec<_>>()[..]
@@ -38,20 +44,20 @@ fn a_death_wins_over_the_faults_that_are_seen_before_it() -> Result<()> {
             .unwrap();
         let rendezvous = Rendezvous::from_root_info(&root_info.parse()?);
         let (comm, stream) =
-            Job::over(path).join(&Machine::attach(locator)?.npu(3)?, &rendezvous, 3);
+            job_over(path).join(&Machine::attach(locator)?.npu(0)?, &rendezvous, 0);
         prepare(&comm).run(&comm, &stream)?;
         eprintln!("called");
         order();
         return Ok(());
     }
     for path in PATHS {
-        let (job, (host, root_info)) = (Job::over(path), Rendezvous::host()?);
+        let (job, (host, root_info)) = (job_over(path), Rendezvous::host()?);
         let (machine, relay) = (
             machine_for(&job.topology)?,
             Relay::hiding_the_end(&root_info),
         );
         let child = Child::start(&format!("{path} {} {}", machine.locator(), relay.root_info));
-        let ranks = [0, 1, 2].map(|rank| job.join(&machine.npu(rank).unwrap(), &host, rank));
+        let ranks = [1, 2, 3].map(|rank| job.join(&machine.npu(rank).unwrap(), &host, rank));
         let trials = ranks.each_ref().map(|(comm, _)| prepare(comm));
         let call = || {
             let parts = || trials.iter().zip(&ranks);
@@ -68,8 +74,8 @@ fn a_death_wins_over_the_faults_that_are_seen_before_it() -> Result<()> {
         drop(child);
         machine.reap();
         for error in call().into_iter().map(Result::unwrap_err) {
-            assert!(error.to_string().starts_with("rank 3 is gone"), "{error}");
-            assert_eq!(error.rank(), Some(3));
+            assert!(error.to_string().starts_with("rank 0 is gone"), "{error}");
+            assert_eq!(error.rank(), Some(0));
         }
         assert!(machine.report().faults > 0);
     }
