@@ -27,7 +27,7 @@ pub struct Struct {
 fn rows(table: &str) -> Vec<Vec<String>> {
     let read = |prefix| {
         let path = format!(
-            "{}/tests/data/{prefix}-{table}.csv",
+            "{}/../hal/tests/data/{prefix}-{table}.csv",
             env!("CARGO_MANIFEST_DIR")
         );
         std::fs::read_to_string(path).unwrap()
