@@ -13,10 +13,12 @@ use crate::{Access, Error, ErrorKind, FaultStatus, RemoteAddr, Result, Span, Tas
 checks! { faults:
     Once a_wait_times_out_in_whole_seconds,
     Once a_panic_fails_its_host_task,
+    Once a_new_stream_runs_after_a_fault,
     Once a_copy_stays_within_its_allocations,
     EachPath a_region_grants_only_its_rights,
     EachPath a_region_grants_only_its_range,
-    EachPath a_deregistered_region_is_out_of_reach,
+    EachPath a_deregistered_region_cannot_be_written,
+    EachPath a_deregistered_region_cannot_be_read,
     EachPath a_withdrawn_notify_is_out_of_reach,
 }
 
@@ -53,7 +55,6 @@ fn stops_its_stream(rig: &Rig, bad: Task, kind: ErrorKind, what: &str) -> Result
     end.release(Held::Stream(lane.id))?;
     end.holds(before, &bytes, "the target of the task before a failed one")?;
     end.holds(after, &old, "the target of the task after a failed one")?;
-    end.stream()?.run(&[record(end.notify()?)])?;
     Ok(error)
 }
 
@@ -85,6 +86,24 @@ fn a_panic_fails_its_host_task(rig: &Rig) -> Checked {
         "a panic was reported as {status:?}"
     );
     Ok(end.stream()?.run(&[call(end.function(drop)?, 0)])?)
+}
+
+/// The vendor's runtime stops either a whole context at a failed task, or nothing at all.
+fn a_new_stream_runs_after_a_fault(rig: &Rig) -> Checked {
+    let end = rig.first();
+    let (notify, timeout) = (end.notify()?, Duration::from_millis(1));
+    let failed = end.stream()?;
+    failed.error_of(
+        &[Task::Wait { notify, timeout }],
+        "a wait that nobody records",
+    )?;
+    end.release(Held::Stream(failed.id))?;
+    let queued = (end.stream()).and_then(|lane| lane.queue(&[record(notify)]).map(|()| lane));
+    require(
+        queued.is_ok(),
+        "a fault stops the device until it is opened again",
+    )?;
+    Ok(queued?.finish()?)
 }
 
 /// A backend may refuse a bad task itself, or leave that to the chip.
@@ -238,30 +257,30 @@ fn a_region_grants_only_its_range(rig: &Rig) -> Checked {
     Ok((target.link.far).holds(beyond, expected, "the bytes after a region")?)
 }
 
-fn a_deregistered_region_is_out_of_reach(rig: &Rig) -> Checked {
+fn a_deregistered_region_cannot_be_written(rig: &Rig) -> Checked {
+    is_out_of_reach(rig, Target::write, "a write to a deregistered region")
+}
+
+fn a_deregistered_region_cannot_be_read(rig: &Rig) -> Checked {
+    is_out_of_reach(rig, Target::read, "a read of a deregistered region")
+}
+
+fn is_out_of_reach<'a>(rig: &'a Rig, task: fn(&Target<'a>, i64) -> Task, what: &str) -> Checked {
     require(rig.path_capabilities()?.revokes, "the path cannot revoke")?;
-    for (task, what) in [
-        (
-            Target::write as fn(&_, _) -> _,
-            "a write to a deregistered region",
-        ),
-        (Target::read, "a read of a deregistered region"),
-    ] {
-        let target = Target::new(rig, Access::ReadWrite)?;
-        let link = target.link;
-        // A backend that remembers what worked once must forget it.
-        link.near
-            .stream()?
-            .run(&[link.read(target.remote, link.near.allocate(64)?)])?;
-        link.far.release(target.region)?;
-        // Nor does a new region over the same bytes revive the old one.
-        link.register(part(target.memory, target.start, PAGE), Access::ReadWrite)?;
-        let error = target.denies(task(&target, 0), what)?;
-        ensure!(
-            error.kind() == ErrorKind::Fault,
-            "{what} gave {error:?}, not a fault"
-        );
-    }
+    let target = Target::new(rig, Access::ReadWrite)?;
+    let link = target.link;
+    // A backend that remembers what worked once must forget it.
+    link.near
+        .stream()?
+        .run(&[link.read(target.remote, link.near.allocate(64)?)])?;
+    link.far.release(target.region)?;
+    // Nor does a new region over the same bytes revive the old one.
+    link.register(part(target.memory, target.start, PAGE), Access::ReadWrite)?;
+    let error = target.denies(task(&target, 0), what)?;
+    ensure!(
+        error.kind() == ErrorKind::Fault,
+        "{what} gave {error:?}, not a fault"
+    );
     Ok(())
 }
 

@@ -13,7 +13,7 @@ checks! { host:
     Once a_function_works_on_pinned_memory_between_copies,
     Once a_function_holds_its_stream_on_another_thread,
     Once a_removed_function_lasts_as_long_as_its_tasks,
-    Once stale_and_foreign_functions_are_refused,
+    Both stale_and_foreign_functions_are_refused,
 }
 
 pub(super) fn call(function: HostFunctionId, argument: u64) -> Task {

@@ -58,7 +58,7 @@ impl<'a> Lane<'a> {
         self.reach(self.submitted())
     }
 
-    fn reaches_within(&self, mark: u64, timeout: Duration) -> Result<bool> {
+    pub(super) fn reaches_within(&self, mark: u64, timeout: Duration) -> Result<bool> {
         let reached = self.end.device().wait_any(&[(self.id, mark)], timeout)?;
         Ok(reached.is_some())
     }

@@ -2,7 +2,8 @@
 //!
 //! It drives two devices through the raw [`Device`](crate::Device) trait. A backend that gives a
 //! wrong answer, panics or hangs fails that check, and the others still run. Checks in the group
-//! `faults` make tasks fail on purpose.
+//! `faults` make tasks fail on purpose, so a backend on which a fault stops the whole device needs
+//! them opened afresh for each. Those in `experiments` accept any answer, and report what they saw.
 //!
 //! ```no_run
 //! use jumar_hal::conformance::Suite;
@@ -36,7 +37,9 @@ macro_rules! checks {
 
 mod connections;
 mod control;
+mod events;
 mod expect;
+mod experiments;
 mod faults;
 mod host;
 mod lane;
@@ -55,7 +58,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-pub use report::{Outcome, Report, Verdict};
+pub use report::{Observation, Outcome, Report, Verdict};
 
 use self::expect::{Checked, Stop};
 use self::rig::Rig;
@@ -67,11 +70,13 @@ const GROUPS: &[&[Check]] = &[
     streams::CHECKS,
     notifies::CHECKS,
     host::CHECKS,
+    events::CHECKS,
     control::CHECKS,
     connections::CHECKS,
     regions::CHECKS,
     transfers::CHECKS,
     reductions::CHECKS,
+    experiments::CHECKS,
     faults::CHECKS,
 ];
 
@@ -87,6 +92,8 @@ struct Check {
 #[derive(PartialEq)]
 enum Scope {
     Once,
+    /// Once, with handles of the second device to offer the first.
+    Both,
     EachPath,
     EachUbPath,
 }
@@ -109,6 +116,24 @@ impl Suite {
         }
     }
 
+    /// The checks that need no path. With `has_two` false they need only the first device.
+    pub fn local(has_two: bool) -> Self {
+        Self::new([]).within(|scope| *scope == Scope::Once || has_two && *scope == Scope::Both)
+    }
+
+    /// The checks between peers that suit `path`.
+    pub fn over(path: [Path; 2]) -> Self {
+        let is_ub = matches!(path[0], Path::Ub(_));
+        Self::new([path])
+            .within(|scope| *scope == Scope::EachPath || is_ub && *scope == Scope::EachUbPath)
+    }
+
+    fn within(mut self, suits: impl Fn(&Scope) -> bool) -> Self {
+        let suited = all_checks().filter(|check| suits(&check.scope));
+        self.names = suited.map(|check| check.name).collect();
+        self
+    }
+
     /// Sets how long a device may make no progress: 20 s by default, and from 1 s to an hour.
     #[must_use]
     pub fn with_patience(mut self, patience: Duration) -> Self {
@@ -121,6 +146,11 @@ impl Suite {
     pub fn only(mut self, is_wanted: impl Fn(&str) -> bool) -> Self {
         self.names.retain(|name| is_wanted(name));
         self
+    }
+
+    /// Whether no check is left.
+    pub fn is_empty(&self) -> bool {
+        self.names.is_empty()
     }
 
     /// Runs the checks one after another. `devices` is called before each, and may give the same
@@ -136,14 +166,16 @@ impl Suite {
                 let checked = npus
                     .map_err(Stop::from)
                     .and_then(|npus| self.isolate(check, npus, ends));
+                let (verdict, observations) = match checked {
+                    Ok(seen) => (Verdict::Passed, seen),
+                    Err(Stop::Skip(why)) => (Verdict::Skipped(why), Vec::new()),
+                    Err(Stop::Fail(error)) => (Verdict::Failed(error), Vec::new()),
+                };
                 outcomes.push(Outcome {
                     check: check.name,
                     path: path.zip(kind),
-                    verdict: match checked {
-                        Ok(()) => Verdict::Passed,
-                        Err(Stop::Skip(why)) => Verdict::Skipped(why),
-                        Err(Stop::Fail(error)) => Verdict::Failed(error),
-                    },
+                    verdict,
+                    observations,
                 });
             }
         }
@@ -153,7 +185,7 @@ impl Suite {
     /// With no path that suits it, a check still runs once, so that a skip is reported.
     fn paths_of(&self, check: &Check) -> Vec<Option<usize>> {
         let suits = |&index: &usize| match check.scope {
-            Scope::Once => false,
+            Scope::Once | Scope::Both => false,
             Scope::EachPath => true,
             Scope::EachUbPath => matches!(self.paths[index][0], Path::Ub(_)),
         };
@@ -162,22 +194,25 @@ impl Suite {
     }
 
     /// Runs a check on a thread of its own, which is left behind if the backend never returns.
-    fn isolate(&self, check: &'static Check, npus: [Npu; 2], ends: Option<[Path; 2]>) -> Checked {
+    fn isolate(
+        &self,
+        check: &'static Check,
+        npus: [Npu; 2],
+        ends: Option<[Path; 2]>,
+    ) -> Checked<Vec<Observation>> {
         let patience = self.patience;
         let (sender, receiver) = mpsc::channel();
         let body = move || {
             let rig = Rig::new(npus, ends, patience);
             let checked = catch_unwind(AssertUnwindSafe(|| {
-                if check.scope != Scope::Once {
+                if matches!(check.scope, Scope::EachPath | Scope::EachUbPath) {
                     rig.path_capabilities()?;
                 }
-                (check.run)(&rig)
+                (check.run)(&rig).map(|()| rig.observations.take())
             }));
             let checked = checked.unwrap_or_else(|payload| Err(panicked(&*payload)));
             let _ = sender.send(match (checked, rig.close()) {
-                (Ok(()) | Err(Stop::Skip(_)), Err(error)) => {
-                    Err(error.context("tidying up").into())
-                }
+                (Ok(_) | Err(Stop::Skip(_)), Err(error)) => Err(error.context("tidying up").into()),
                 (checked, _) => checked,
             });
         };

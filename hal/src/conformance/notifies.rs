@@ -9,12 +9,12 @@ use crate::{CountingNotifyId, ErrorKind, Task};
 checks! { notifies:
     Once a_wait_takes_one_record,
     Once a_new_notify_is_clear,
-    Once stale_and_foreign_notifies_are_refused,
+    Both stale_and_foreign_notifies_are_refused,
     Once counters_exist_only_if_claimed,
     Once records_change_a_count,
     Once a_count_wait_holds_until_its_condition,
     Once a_count_wait_clears_as_asked,
-    Once stale_and_foreign_counters_are_refused,
+    Both stale_and_foreign_counters_are_refused,
 }
 
 fn a_wait_takes_one_record(rig: &Rig) -> Checked {

@@ -22,6 +22,19 @@ pub struct Outcome {
     pub path: Option<(usize, PathKind)>,
     /// How it ended.
     pub verdict: Verdict,
+    /// What an experiment saw.
+    pub observations: Vec<Observation>,
+}
+
+/// An answer to a question that the trait leaves open. It holds no address and no time, so two
+/// backends that behave alike give equal ones.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Observation {
+    /// What was tried.
+    pub subject: String,
+    /// What came of it.
+    pub seen: String,
 }
 
 /// How a check ended.

@@ -10,13 +10,14 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Observation;
 use super::expect::{Checked, Stop, eventually, same_bytes, wrong};
 use super::lane::Lane;
 use super::link::Link;
 use crate::net::{Connection, ConnectionState, Path};
 use crate::{
-    ConnectionId, CountingNotifyId, Device, Exported, HostFunctionId, ImportId, NotifyId, Npu,
-    PathCapabilities, PathKind, PinnedSpan, RegionId, Result, Span, StreamId, Task, TpHandle,
+    ConnectionId, CountingNotifyId, Device, EventId, Exported, HostFunctionId, ImportId, NotifyId,
+    Npu, PathCapabilities, PathKind, PinnedSpan, RegionId, Result, Span, StreamId, Task, TpHandle,
 };
 
 /// Something to give back.
@@ -27,6 +28,7 @@ pub(super) enum Held {
     Notify(NotifyId),
     Counter(CountingNotifyId),
     Function(HostFunctionId),
+    Event(EventId),
     Region(RegionId),
     Import(ImportId),
     Connection(ConnectionId),
@@ -37,6 +39,7 @@ pub(super) struct Rig {
     npus: [Npu; 2],
     path: Option<[Path; 2]>,
     pub(super) patience: Duration,
+    pub(super) observations: RefCell<Vec<Observation>>,
     held: RefCell<Vec<(usize, Held)>>,
     connections: RefCell<Vec<Connection>>,
 }
@@ -54,9 +57,15 @@ impl Rig {
             npus,
             path,
             patience,
+            observations: RefCell::default(),
             held: RefCell::default(),
             connections: RefCell::default(),
         }
+    }
+
+    pub(super) fn observe(&self, subject: impl Display, seen: impl Display) {
+        let (subject, seen) = (subject.to_string(), seen.to_string());
+        (self.observations.borrow_mut()).push(Observation { subject, seen });
     }
 
     pub(super) fn first(&self) -> End<'_> {
@@ -158,6 +167,7 @@ impl<'a> End<'a> {
                 Held::Notify(id) => device.destroy_notify(id),
                 Held::Counter(id) => device.destroy_counting_notify(id),
                 Held::Function(id) => device.remove_host_function(id),
+                Held::Event(id) => device.destroy_event(id),
                 Held::Region(id) => device.deregister(id),
                 Held::Import(id) => device.release_import(id),
                 Held::Connection(id) => device.destroy_connection(id),

@@ -16,7 +16,7 @@ checks! { streams:
     Once a_refused_task_ends_its_batch,
     Once wait_any_names_the_mark_that_was_reached,
     Once destroying_discards_queued_work,
-    Once stale_and_foreign_streams_are_refused,
+    Both stale_and_foreign_streams_are_refused,
 }
 
 /// More than any stream's ring holds.
