@@ -102,9 +102,10 @@ fn tasks_copy_to_and_from_pinned_memory(rig: &Rig) -> Checked {
 
     // SAFETY: `host` has `LEN` bytes, and no task names them yet.
     unsafe { host.copy_from(from_host.as_ptr(), LEN) };
+    let relay = end.pinned(LEN as u64)?.span();
     end.stream()?
-        .run(&[copy(span, target), copy(source, span)])?;
-    end.holds(target, &from_host, "a copy from pinned memory")?;
+        .run(&[copy(span, relay), copy(relay, target), copy(source, span)])?;
+    end.holds(target, &from_host, "a copy through pinned memory")?;
     // SAFETY: the tasks have finished.
     let found = unsafe { std::slice::from_raw_parts(host, LEN) };
     Ok(same_bytes(found, &from_device, "a copy to pinned memory")?)
