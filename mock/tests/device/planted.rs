@@ -367,7 +367,7 @@ fn streams_that_break_their_promises_are_caught() {
 
 #[test]
 fn a_deregister_that_does_nothing_is_caught() {
-    let check = "faults::a_deregistered_region_is_out_of_reach";
+    let check = "faults::a_deregistered_region_cannot_be_written";
     assert_caught(
         Flaw::DeregistersNothing,
         check,
