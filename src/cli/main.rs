@@ -2,6 +2,7 @@
 
 mod bench;
 mod decode;
+mod doctor;
 mod exec;
 mod machine;
 mod topo;
@@ -23,6 +24,8 @@ enum Command {
     Decode(decode::DecodeArgs),
     /// Run a program on a mock machine, through the vendor's C interface
     Exec(exec::ExecArgs),
+    /// Check the vendor's libraries and the devices
+    Doctor(doctor::DoctorArgs),
 }
 
 /// What a run found wrong, which is exit status 1. Every other error is bad usage or input.
@@ -36,6 +39,7 @@ fn main() -> ExitCode {
         Command::Bench(args) => bench::run(&args, &mut out),
         Command::Topo(args) => topo::run(&args, &mut out),
         Command::Decode(args) => decode::run(&args, &mut out),
+        Command::Doctor(args) => doctor::run(&args, &mut out),
         Command::Exec(args) => match exec::run(&args) {
             Ok(status) => return ExitCode::from(status),
             Err(error) => Err(error),

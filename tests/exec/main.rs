@@ -2,6 +2,8 @@
 #![cfg(feature = "cli")]
 
 mod command;
+mod conformance;
+mod doctor;
 mod interface;
 mod programs;
 mod support;
