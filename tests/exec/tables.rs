@@ -31,9 +31,8 @@ pub struct Field {
 }
 
 fn rows(table: &str) -> Vec<Vec<String>> {
-    let read = |prefix| {
-        std::fs::read_to_string(format!("hal/tests/data/{prefix}-{table}.csv")).unwrap()
-    };
+    let read =
+        |prefix| std::fs::read_to_string(format!("hal/tests/data/{prefix}-{table}.csv")).unwrap();
     let (texts, mut seen) = (["abi", "roce-abi"].map(read), HashSet::new());
     let lines = texts
         .iter()
