@@ -3,23 +3,29 @@
 //! The options make a `case` of each size. Each rank has a `part` in it, whose data comes from
 //! `values` by way of a `pattern`. The `callers` drive the parts, `measure` says how often, and
 //! `report` prints the outcome. Where ranks are `processes`, each runs `joined` to the others.
+//! So it does on the `vendor` backend, where a `launcher` may have started it, and its
+//! `whereabouts` come from files or from the devices.
 
 mod args;
 mod callers;
 mod case;
 mod joined;
+mod launcher;
 mod measure;
 mod part;
 mod pattern;
 mod processes;
 mod report;
+mod room;
 #[cfg(test)]
 mod tests;
 mod values;
+mod vendor;
+mod whereabouts;
 
 use std::io::Write;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use indicatif::{BinaryBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use jumar::ErrorKind;
 use jumar::testing::Cluster;
@@ -34,25 +40,26 @@ use self::processes::Ticket;
 use self::report::Report;
 use crate::Fault;
 
-/// Allows for a rank's rings, its staging area and its share of the checking.
-const RANK_OVERHEAD_BYTES: u64 = 2 << 20;
-
 /// Gives the ranks of this process their parts in a case.
 type Seat<'a> = dyn Fn(&Case) -> jumar::Result<Box<dyn Team + 'a>> + 'a;
 
 /// Prints a row for each size to `out`, as soon as it has been measured.
 pub fn run(args: &BenchArgs, out: &mut dyn Write) -> Result<()> {
+    if args.backend == Backend::Vendor {
+        return vendor::run(args, out);
+    }
     let topology = args.machine.topology()?;
     let cases = args.cases(topology.ranks())?;
     if let Some(ticket) = Ticket::of_this_process()? {
         return ticket.serve(args, &topology, &cases, out);
     }
     if let Some(largest) = cases.last() {
-        check_room(largest, jumar::mock::available_memory())?;
+        let links = room::network_links(args, &topology);
+        room::check_room(largest, links, jumar::mock::available_memory())?;
     }
-    match (args.backend, args.callers) {
-        (Backend::Mock, Callers::Processes) => processes::launch(&topology),
-        (Backend::Mock, callers) => {
+    match args.callers() {
+        Callers::Processes => processes::launch(&topology),
+        callers => {
             let cluster = Cluster::with_config(&topology, &args.config()).map_err(classify)?;
             let seat = |case: &Case| callers::seat(callers, &cluster, case);
             lead(args, &topology, &cases, &seat, out)
@@ -72,21 +79,6 @@ fn lead(
     let swept = sweep(args, seat, cases, &mut report);
     let finished = report.finish(swept.is_ok());
     verdict(report.wrong(), swept.and(finished.map_err(Into::into)))
-}
-
-fn check_room(case: &Case, available_bytes: u64) -> Result<()> {
-    let each = case.allocated_bytes() + RANK_OVERHEAD_BYTES;
-    let needed = each.saturating_mul(case.ranks as u64);
-    ensure!(
-        needed <= available_bytes,
-        "{} of {} on {} ranks needs {} of memory, and {} are available; lower -e or --ranks",
-        case.collective,
-        BinaryBytes(case.bytes()),
-        case.ranks,
-        BinaryBytes(needed),
-        BinaryBytes(available_bytes)
-    );
-    Ok(())
 }
 
 fn sweep(args: &BenchArgs, seat: &Seat, cases: &[Case], report: &mut Report) -> Result<()> {

@@ -31,7 +31,7 @@ use jumar_tables::Chip;
 
 pub use error::TopologyError;
 pub use export::{MachineFiles, super_device_id};
-pub use files::{FileError, FileErrorKind, RankTable, TableFormat, TopoFile};
+pub use files::{FileError, FileErrorKind, RankTable, RootInfoFile, TableFormat, TopoFile};
 pub use link::{Link, LinkKind, Protocols, Switch};
 pub use placement::{Place, Placement, Server};
 pub use preset::Preset;

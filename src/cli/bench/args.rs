@@ -32,7 +32,7 @@ const TYPE_ALIASES: &[(&str, DataType)] = &[
 ];
 
 /// The options of `jumar bench`.
-#[derive(Debug, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 #[command(allow_negative_numbers = true)]
 pub struct BenchArgs {
     /// all-reduce, all-gather, reduce-scatter, all-to-all or broadcast
@@ -68,7 +68,7 @@ pub struct BenchArgs {
     #[arg(value_parser = value_parser!(u32))]
     root: u32,
     #[arg(long, value_name = "NAME", default_value = "auto", help = algorithm_help())]
-    algorithm: String,
+    pub(super) algorithm: String,
     /// What runs the algorithm on the device
     #[arg(long, value_enum, default_value_t = Engine::Auto)]
     pub(super) engine: Engine,
@@ -76,8 +76,9 @@ pub struct BenchArgs {
     #[arg(long, value_enum, default_value_t = Backend::Mock)]
     pub(super) backend: Backend,
     /// Whether one thread calls for all ranks, or each has its own thread or process
-    #[arg(long, value_enum, default_value_t = Callers::Single)]
-    pub(super) callers: Callers,
+    /// [default: single on the mock; else threads, or processes under a launcher]
+    #[arg(long, value_enum)]
+    pub(super) callers: Option<Callers>,
     /// Whether peers reach the buffers directly, or through a staging area
     #[arg(long, value_enum, default_value_t = Buffers::Registered)]
     pub(super) buffers: Buffers,
@@ -93,6 +94,17 @@ pub struct BenchArgs {
     pub(super) format: Format,
     #[command(flatten)]
     pub(super) machine: MachineArgs,
+    /// What the vendor backend has found.
+    #[arg(skip)]
+    pub(super) site: Site,
+}
+
+/// Where a job runs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Site {
+    pub is_drop_in: bool,
+    /// Then the ranks share no clock.
+    pub spans_hosts: bool,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -101,9 +113,10 @@ pub enum Engine {
     Stream,
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Backend {
     Mock,
+    Vendor,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -127,6 +140,10 @@ pub enum Format {
 }
 
 impl BenchArgs {
+    pub(super) fn callers(&self) -> Callers {
+        self.callers.unwrap_or(Callers::Single)
+    }
+
     pub(super) fn config(&self) -> Config {
         let mut config = Config::default();
         config.algorithm = Some(self.algorithm.clone());
@@ -149,11 +166,13 @@ impl BenchArgs {
              {collective} expects an integer type, fp16, bf16, fp32 or fp64"
         );
         ensure!(
-            self.callers != Callers::Threads || ranks <= MAX_THREADS,
+            self.callers() != Callers::Threads || ranks <= MAX_THREADS,
             "--callers threads: expected at most {MAX_THREADS} ranks, not {ranks}"
         );
         ensure!(
-            self.callers != Callers::Processes || ranks <= MAX_PROCESSES,
+            self.callers() != Callers::Processes
+                || self.backend == Backend::Vendor
+                || ranks <= MAX_PROCESSES,
             "--callers processes: expected at most {MAX_PROCESSES} ranks, not {ranks}"
         );
         let block_step = Case::blocks(collective, ranks) as u64 * dtype.size();

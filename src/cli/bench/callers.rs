@@ -25,6 +25,11 @@ pub trait Team {
     /// Calls and synchronises `iterations` times. Gives the last rank's end less the first's start.
     fn time(&self, iterations: u32) -> Result<Duration>;
 
+    /// Queues `calls` in a row between two events. Gives the slowest device's time, if there is one.
+    fn time_on_device(&self, _calls: u32) -> Result<Option<Duration>> {
+        Ok(None)
+    }
+
     /// How many elements of all outputs are not those of `round`.
     fn count_wrong(&self, round: u64) -> Result<u64>;
 }

@@ -9,6 +9,7 @@ use jumar::{Communicator, ErrorKind, ReduceOp, Result, Stream};
 use nix::time::{ClockId, clock_gettime};
 
 use super::BenchArgs;
+use super::args::Backend;
 use super::callers::Team;
 use super::case::Case;
 use super::part::Part;
@@ -19,6 +20,8 @@ struct Joined<'a> {
     stream: &'a Stream,
     case: Case,
     part: Part<'a>,
+    uses_events: bool,
+    shares_clock: bool,
 }
 
 /// Takes one rank through all cases. Only rank 0 prints to `out`, and fails for wrong elements.
@@ -37,6 +40,8 @@ pub fn run(
             stream,
             case,
             part,
+            uses_events: args.backend == Backend::Vendor,
+            shares_clock: !args.site.spans_hosts,
         }))
     };
     match comm.rank() {
@@ -62,6 +67,11 @@ impl Joined<'_> {
         let whole = |pair: &[i32]| u64::from(pair[1] as u32) << 32 | u64::from(pair[0] as u32);
         Ok(all.to_vec::<i32>()?.chunks(2).map(whole).collect())
     }
+
+    fn longest(&self, own: Duration) -> Result<Duration> {
+        let all = self.gather(own.as_nanos() as u64)?.into_iter();
+        Ok(all.map(Duration::from_nanos).fold(own, Duration::max))
+    }
 }
 
 impl Team for Joined<'_> {
@@ -83,9 +93,26 @@ impl Team for Joined<'_> {
             caller.synchronize()?;
         }
         let end_ns = monotonic_ns()?;
+        if !self.shares_clock {
+            return self.longest(Duration::from_nanos(end_ns - start_ns));
+        }
         let first_start_ns = self.gather(start_ns)?.into_iter().fold(start_ns, u64::min);
         let last_end_ns = self.gather(end_ns)?.into_iter().fold(end_ns, u64::max);
         Ok(Duration::from_nanos(last_end_ns - first_start_ns))
+    }
+
+    fn time_on_device(&self, calls: u32) -> Result<Option<Duration>> {
+        if !self.uses_events {
+            return Ok(None);
+        }
+        let (npu, caller) = (self.comm.npu(), self.part.caller()?);
+        let (start, end) = (npu.event()?, npu.event()?);
+        self.gather(0)?;
+        self.stream.timestamp(&start)?;
+        (0..calls).try_for_each(|_| caller.enqueue())?;
+        self.stream.timestamp(&end)?;
+        caller.synchronize()?;
+        self.longest(npu.elapsed(&start, &end)?).map(Some)
     }
 
     fn count_wrong(&self, round: u64) -> Result<u64> {
@@ -126,6 +153,8 @@ mod tests {
                 stream,
                 case,
                 part,
+                uses_events: false,
+                shares_clock: true,
             };
             let gathered = team.gather(u64::MAX - rank.id as u64)?;
             assert_eq!(gathered, [u64::MAX, u64::MAX - 1, u64::MAX - 2]);

@@ -11,11 +11,14 @@ const WARM_UP: Duration = Duration::from_millis(20);
 const TIMED: Duration = Duration::from_millis(100);
 const MIN_ITERATIONS: u32 = 3;
 const MAX_ITERATIONS: u32 = 1_000_000;
+/// These are all queued before any is waited for.
+const MAX_DEVICE_CALLS: u32 = 1000;
 
 pub struct Measured {
     pub algorithm: &'static str,
     pub iterations: u32,
     pub wall_us: f64,
+    pub device_us: Option<f64>,
     pub wrong: u64,
 }
 
@@ -34,6 +37,9 @@ pub fn measure(team: &dyn Team, iterations: Option<u32>, warm_up: Option<u32>) -
         (None, _) => find_pace(team)?,
     };
     let elapsed = team.time(iterations)?;
+    let device_calls = iterations.min(MAX_DEVICE_CALLS);
+    let on_device = team.time_on_device(device_calls)?;
+    let each_us = |all: Duration, calls| all.as_nanos() as f64 / 1e3 / f64::from(calls);
 
     // Calls in place have used up the inputs, and all have left right answers lying about.
     team.load(1)?;
@@ -41,7 +47,8 @@ pub fn measure(team: &dyn Team, iterations: Option<u32>, warm_up: Option<u32>) -
     Ok(Measured {
         algorithm,
         iterations,
-        wall_us: elapsed.as_nanos() as f64 / 1e3 / f64::from(iterations),
+        wall_us: each_us(elapsed, iterations),
+        device_us: on_device.map(|all| each_us(all, device_calls)),
         wrong: team.count_wrong(1)?,
     })
 }

@@ -9,33 +9,21 @@ use super::args::{Backend, BenchArgs, Buffers, Callers, Engine, Format, name_of}
 use super::case::Case;
 use super::measure::Measured;
 
-const TABLE_TITLES: [&str; 11] = [
-    "size",
-    "count",
-    "type",
-    "redop",
-    "root",
-    "time",
-    "algbw",
-    "busbw",
-    "#wrong",
-    "iters",
-    "algorithm",
+/// Each column's title, unit and width.
+const COLUMNS: [(&str, &str, usize); 12] = [
+    ("size", "(B)", 11),
+    ("count", "(elements)", 11),
+    ("type", "", 8),
+    ("redop", "", 6),
+    ("root", "", 5),
+    ("time", "(us)", 11),
+    ("algbw", "(GB/s)", 8),
+    ("busbw", "(GB/s)", 8),
+    ("#wrong", "", 7),
+    ("iters", "", 8),
+    ("algorithm", "", 14),
+    ("device", "(us)", 11),
 ];
-const TABLE_UNITS: [&str; 11] = [
-    "(B)",
-    "(elements)",
-    "",
-    "",
-    "",
-    "(us)",
-    "(GB/s)",
-    "(GB/s)",
-    "",
-    "",
-    "",
-];
-const TABLE_WIDTHS: [usize; 11] = [11, 11, 8, 6, 5, 11, 8, 8, 7, 8, 14];
 
 /// It writes nothing before the first row, so a job that is refused leaves no output.
 pub struct Report<'a> {
@@ -93,24 +81,28 @@ impl<'a> Report<'a> {
         self.out.flush()
     }
 
-    fn job_fields(&self) -> [(&'static str, Value); 7] {
-        [
+    fn job_fields(&self) -> Vec<(&'static str, Value)> {
+        let mut fields = vec![
             ("format_version", json!(1)),
             ("backend", json!(name_of(self.args.backend))),
             ("chip", json!(self.topology.chip().name())),
             ("ranks", json!(self.topology.ranks())),
             ("collective", json!(self.args.collective.name())),
-            ("callers", json!(name_of(self.args.callers))),
+            ("callers", json!(name_of(self.args.callers()))),
             ("buffers", json!(name_of(self.args.buffers))),
-        ]
+        ];
+        if self.args.backend == Backend::Vendor {
+            fields.push(("drop_in", json!(self.args.site.is_drop_in)));
+        }
+        fields
     }
 
-    fn row_fields(&self, case: &Case, measured: &Measured) -> [(&'static str, Value); 10] {
+    fn row_fields(&self, case: &Case, measured: &Measured) -> Vec<(&'static str, Value)> {
         let (alg_gbps, bus_gbps) = bandwidths(case, measured);
         let engine = match self.args.engine {
             Engine::Auto | Engine::Stream => Engine::Stream,
         };
-        [
+        let mut fields = vec![
             ("bytes", json!(case.bytes())),
             ("dtype", json!(case.dtype.name())),
             ("op", json!(case.op.map(|op| op.name()))),
@@ -121,16 +113,21 @@ impl<'a> Report<'a> {
             ("alg_gbps", json!(alg_gbps)),
             ("bus_gbps", json!(bus_gbps)),
             ("wrong", json!(measured.wrong)),
-        ]
+        ];
+        fields.extend(measured.device_us.map(|us| ("device_us", json!(us))));
+        fields
     }
 
     fn json_row(&mut self, is_first: bool, case: &Case, measured: &Measured) -> io::Result<()> {
-        let member = |(key, value)| format!("\"{key}\": {value}");
+        let members = |fields: Vec<(&str, Value)>| -> Vec<_> {
+            let member = |(key, value)| format!("\"{key}\": {value}");
+            fields.into_iter().map(member).collect()
+        };
         if is_first {
-            let job = self.job_fields().map(member).join(",\n  ");
+            let job = members(self.job_fields()).join(",\n  ");
             write!(self.out, "{{\n  {job},\n  \"rows\": [")?;
         }
-        let row = self.row_fields(case, measured).map(member).join(", ");
+        let row = members(self.row_fields(case, measured)).join(", ");
         let separator = if is_first { "" } else { "," };
         write!(self.out, "{separator}\n    {{{row}}}")
     }
@@ -168,6 +165,7 @@ impl<'a> Report<'a> {
             &measured.wrong.to_string(),
             &measured.iterations.to_string(),
             measured.algorithm,
+            &format!("{:.2}", measured.device_us.unwrap_or_default()),
         ];
         self.table_line(' ', cells)
     }
@@ -179,8 +177,12 @@ impl<'a> Report<'a> {
         let place = if args.in_place { "in" } else { "out of" };
         let time = match args.backend {
             Backend::Mock => "the mock's wall time on this computer, not an NPU's",
+            Backend::Vendor if args.site.is_drop_in => {
+                "the library is jumar's drop-in, so both times are the mock's, not an NPU's"
+            }
+            Backend::Vendor => "the host's wall clock; device: between two events of a stream",
         };
-        let callers = match args.callers {
+        let callers = match args.callers() {
             Callers::Single => "single (one thread calls for all ranks)",
             Callers::Threads => "threads (each rank has its own)",
             Callers::Processes => "processes (each rank has its own)",
@@ -198,12 +200,14 @@ impl<'a> Report<'a> {
             writeln!(out, "# This is a debug build: use --release for timing.")?;
         }
         writeln!(out, "#")?;
-        self.table_line('#', TABLE_TITLES)?;
-        self.table_line('#', TABLE_UNITS)
+        self.table_line('#', COLUMNS.map(|(title, ..)| title))?;
+        self.table_line('#', COLUMNS.map(|(_, unit, _)| unit))
     }
 
-    fn table_line(&mut self, margin: char, cells: [&str; 11]) -> io::Result<()> {
-        let cells = cells.iter().zip(TABLE_WIDTHS);
+    fn table_line(&mut self, margin: char, cells: [&str; COLUMNS.len()]) -> io::Result<()> {
+        // The mock has no time of a device to show.
+        let shown = COLUMNS.len() - usize::from(self.args.backend == Backend::Mock);
+        let cells = cells[..shown].iter().zip(COLUMNS.map(|(.., width)| width));
         let line: String = (cells.map(|(cell, width)| format!(" {cell:>width$}"))).collect();
         writeln!(self.out, "{margin}{}", line.trim_end())
     }

@@ -16,8 +16,9 @@ use super::measure::{Measured, measure};
 use super::part::Part;
 use super::pattern::Pattern;
 use super::report::Report;
+use super::room::{check_room, network_links};
 use super::values::Values;
-use super::{check_room, classify, verdict};
+use super::{classify, verdict};
 use crate::{Command, Fault};
 
 pub(super) fn case(collective: Collective, dtype: DataType, ranks: usize, count: usize) -> Case {
@@ -274,6 +275,7 @@ fn wrong_elements_fail_the_table_and_the_run() {
             algorithm: "ring",
             iterations: 5,
             wall_us: 2.0,
+            device_us: None,
             wrong,
         };
         let case = case(Collective::AllReduce, DataType::F32, 8, 1000);
@@ -300,8 +302,32 @@ fn a_device_that_fails_is_a_fault_and_one_that_refuses_is_not() {
 #[test]
 fn a_job_in_place_needs_half_the_room() {
     let mut case = case(Collective::AllReduce, DataType::F32, 8, 16 << 20);
-    let message = check_room(&case, 1 << 30).unwrap_err().to_string();
+    let message = check_room(&case, 0, 1 << 30).unwrap_err().to_string();
     assert!(message.contains("needs 1.02 GiB of memory, and 1.00 GiB are available"));
     case.in_place = true;
-    check_room(&case, 530 << 20).unwrap();
+    check_room(&case, 0, 530 << 20).unwrap();
+}
+
+#[test]
+fn links_take_room_where_every_pair_has_one() {
+    for (options, links) in [
+        ("all-to-all --ranks 16", 16 * 8),
+        ("all-to-all --ranks 16 --transport ub", 16 * 15),
+        ("all-to-all --ranks 32 --chip 910-93", 0),
+        ("all-to-all --ranks 16 --algorithm bruck", 0),
+        ("all-reduce --ranks 16", 0),
+        ("all-reduce --ranks 9 --chip 910b --algorithm MESH", 8 + 8),
+    ] {
+        let words = ["jumar", "bench"].into_iter().chain(options.split(' '));
+        let Command::Bench(args) = Command::parse_from(words) else {
+            panic!("another command");
+        };
+        let topology = args.machine.topology().unwrap();
+        assert_eq!(network_links(&args, &topology), links, "{options}");
+    }
+    let case = case(Collective::AllToAll, DataType::U8, 8, 1);
+    check_room(&case, 1024, 65 << 20).unwrap();
+    check_room(&case, 1024, 63 << 20).unwrap_err();
+    check_room(&case, (1 << 18) - 8, u64::MAX).unwrap();
+    check_room(&case, (1 << 18) - 7, u64::MAX).unwrap_err();
 }

@@ -7,6 +7,7 @@ mod sheet;
 mod tcp;
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 use std::thread;
@@ -18,7 +19,7 @@ pub(super) use self::custody::Deposit;
 use self::meeting::Meeting;
 use self::sheet::Sheet;
 pub use self::tcp::RootInfo;
-use self::tcp::{Host, Invitation, RemoteSeat};
+use self::tcp::{Host, Invitation, RemoteSeat, own_address};
 use super::signature::Signature;
 use crate::plan::Rank;
 use crate::topology::{RankTable, Topology};
@@ -39,7 +40,9 @@ enum Venue {
     Guest(RootInfo),
     /// Rank 0 starts to host when it joins.
     Table {
-        port: u16,
+        address: SocketAddr,
+        /// A hash of the job's name, or 0.
+        job: u64,
         host: Arc<OnceLock<Host>>,
     },
 }
@@ -128,10 +131,32 @@ impl Rendezvous {
             None => invalid("no port is given, and the rank table has no host_port for rank 0"),
             Some(0) => invalid("the port is 0, expected 1 to 65535"),
             Some(port) => Ok(Self(Venue::Table {
-                port,
+                address: own_address(port),
+                job: 0,
                 host: Arc::default(),
             })),
         }
+    }
+
+    /// A meeting that rank 0 hosts at `address`, for processes that a launcher has started.
+    ///
+    /// Other ranks dial until their timeout, and are admitted if they have the same `job` and
+    /// topology. This is the only rendezvous that can leave loopback. Its traffic is not encrypted,
+    /// so name another address only on a network that you trust, and make `job` hard to guess.
+    pub fn at(address: SocketAddr, job: &str) -> Result<Self> {
+        let ip = address.ip();
+        if address.port() == 0 || ip.is_unspecified() || ip.is_multicast() {
+            return Err(ErrorKind::InvalidArgument.because(format_args!(
+                "the address is {address}, expected one of rank 0's host and a port from 1 to 65535"
+            )));
+        }
+        // FNV-1a, which is the same in every build.
+        let mix = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+        Ok(Self(Venue::Table {
+            address,
+            job: job.bytes().fold(0xcbf2_9ce4_8422_2325, mix),
+            host: Arc::default(),
+        }))
     }
 
     /// Takes the seat of `rank`. `timeout` bounds whatever goes on in the background.
@@ -149,8 +174,8 @@ impl Rendezvous {
             }
             Venue::Host(host) => host.invitation(),
             Venue::Guest(root_info) => root_info.0,
-            Venue::Table { port, host } => {
-                let invitation = Invitation::from_table(*port, topology.digest());
+            Venue::Table { address, job, host } => {
+                let invitation = Invitation::from_table(*address, *job, topology.digest());
                 if rank == 0
                     && (host.get().is_some() || host.set(Host::listen(invitation)?).is_err())
                 {
@@ -185,7 +210,10 @@ impl fmt::Debug for Rendezvous {
             Venue::InProcess(_) => f.write_str("Rendezvous(in process)"),
             Venue::Host(host) => write!(f, "Rendezvous(host of {:?})", RootInfo(host.invitation())),
             Venue::Guest(root_info) => write!(f, "Rendezvous({root_info:?})"),
-            Venue::Table { port, .. } => write!(f, "Rendezvous(rank table, port {port})"),
+            Venue::Table {
+                address, job: 0, ..
+            } => write!(f, "Rendezvous(rank table, port {})", address.port()),
+            Venue::Table { address, .. } => write!(f, "Rendezvous(at {address})"),
         }
     }
 }

@@ -3,6 +3,7 @@
 //! Every format is checked in one order: JSON, `status`, format, fields, rules across entries.
 
 mod devices;
+mod discover;
 mod error;
 mod group_list;
 mod json;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use jumar_hal::net::Address;
 use jumar_tables::Chip;
 
+pub use discover::RootInfoFile;
 pub use error::{FileError, FileErrorKind};
 pub(super) use rank_list::{Level, Member, NetType, PortGroup};
 pub use topo_file::TopoFile;

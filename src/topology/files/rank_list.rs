@@ -22,7 +22,7 @@ const NET_TYPES: &[&str] = &[
 ];
 
 /// A rank's part in the networks.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Member {
     /// Its peer in the topology file.
     pub local_id: u32,
@@ -32,7 +32,7 @@ pub struct Member {
     pub levels: Vec<Level>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Level {
     pub layer: u8,
     pub instance: String,
@@ -49,7 +49,7 @@ pub enum NetType {
 }
 
 /// An address and the ports behind it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct PortGroup {
     pub address: Address,
     pub ports: Vec<String>,

@@ -195,7 +195,8 @@ impl Shared {
             return Ok(());
         }
         let what = match self.invitation.is_from_table {
-            true => "topology",
+            true if self.invitation.key[8..] == hello.key[8..] => "topology",
+            true => "job",
             false => "root info",
         };
         let (address, rank) = (self.invitation.address, hello.rank);

@@ -32,17 +32,18 @@ pub(super) struct Invitation {
 }
 
 impl Invitation {
-    pub(super) fn from_table(port: u16, digest: u64) -> Self {
+    pub(super) fn from_table(address: SocketAddr, job: u64, digest: u64) -> Self {
         Self {
-            address: own_address(port),
-            key: u128::from(digest).to_le_bytes(),
+            address,
+            key: (u128::from(job) << 64 | u128::from(digest)).to_le_bytes(),
             is_from_table: true,
         }
     }
 }
 
-/// Where to listen. This and [`check_address`] are all that keeps the bootstrap on loopback.
-fn own_address(port: u16) -> SocketAddr {
+/// Where to listen. This and [`check_address`] keep the bootstrap on loopback, unless the caller
+/// names an address.
+pub(super) fn own_address(port: u16) -> SocketAddr {
     (Ipv4Addr::LOCALHOST, port).into()
 }
 
