@@ -1,10 +1,14 @@
 //! `jumar exec`, and C programs on the drop-in library. They need `cc`, `c++` and `nm`.
 #![cfg(feature = "cli")]
 
+mod bench;
 mod command;
 mod conformance;
 mod doctor;
+mod embedding;
+mod failures;
 mod interface;
+mod launched;
 mod programs;
 mod support;
 mod tables;
