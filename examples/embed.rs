@@ -109,8 +109,9 @@ fn be_a_rank(
             let data = device.adopt_buffer(memory, DataType::F32, COUNT)?;
             (device, lent_stream, data)
         };
-        let comm =
-            Communicator::join(device.npu(), topology, rendezvous, rank, &Config::default())?;
+        let mut config = Config::default();
+        config.staging_bytes = Some(1 << 20);
+        let comm = Communicator::join(device.npu(), topology, rendezvous, rank, &config)?;
 
         // The stream alone orders these three.
         copy(memory, pinned, HOST_TO_DEVICE)?;

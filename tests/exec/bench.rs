@@ -225,7 +225,7 @@ fn a_950_server_is_discovered_from_the_drivers_files() {
     let machine = Machine::start("--ranks 4");
     let bench = |devices| {
         let variables = format!(
-            "JUMAR_RANK_TABLE= JUMAR_TOPO_FILE= ASCEND_RT_VISIBLE_DEVICES={devices} JUMAR_ROOT_INFO_FILE={}",
+            "ASCEND_RT_VISIBLE_DEVICES={devices} JUMAR_ROOT_INFO_FILE={}",
             root_info.display()
         );
         machine

@@ -19,6 +19,8 @@ const MAX_THREADS: usize = 4096;
 const MAX_PROCESSES: usize = 512;
 /// How long a rank waits for another. One call can take a minute in an unoptimised build.
 const TIMEOUT: Duration = Duration::from_secs(300);
+/// As on the mock. A chip's would take 200 MiB of this computer's memory for each rank.
+const DROP_IN_STAGING_BYTES: u64 = 1 << 20;
 
 /// What hccl_test and nccl-tests call the types that have another name here.
 const TYPE_ALIASES: &[(&str, DataType)] = &[
@@ -149,6 +151,7 @@ impl BenchArgs {
         config.algorithm = Some(self.algorithm.clone());
         config.transport = self.transport;
         config.timeout = TIMEOUT;
+        config.staging_bytes = self.site.is_drop_in.then_some(DROP_IN_STAGING_BYTES);
         config
     }
 

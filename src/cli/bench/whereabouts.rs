@@ -11,6 +11,7 @@ use super::classify;
 use super::launcher::variable;
 use crate::machine::MachineArgs;
 
+const ROOT_INFO_FILE: &str = "JUMAR_ROOT_INFO_FILE";
 const REMEDY: &str = "name a rank table with --rank-table or RANK_TABLE_FILE";
 
 /// `ranks` is the size of the job, if anything has fixed it.
@@ -21,7 +22,10 @@ pub fn topology(
     spans_hosts: bool,
 ) -> Result<Topology> {
     let (chip, visible) = (runtime.chip(), runtime.device_count() as usize);
-    let from_variable = |name| variable(name).map(PathBuf::from);
+    let is_950 = chip == Chip::Ascend950;
+    // Whoever names a root-info file wants it used, even where the other variables are inherited.
+    let inherits = !is_950 || variable(ROOT_INFO_FILE).is_none();
+    let from_variable = |name| variable(name).filter(|_| inherits).map(PathBuf::from);
     let table_path = (args.rank_table.clone())
         .or_else(|| from_variable("JUMAR_RANK_TABLE"))
         .or_else(|| from_variable("RANK_TABLE_FILE"));
@@ -40,7 +44,6 @@ pub fn topology(
             "this host".into(),
         ),
     };
-    let is_950 = chip == Chip::Ascend950;
     let named = (args.topo_file.clone()).or(from_variable("JUMAR_TOPO_FILE").filter(|_| is_950));
     let topo_path = match named {
         None if is_950 && table.ranks() > 1 => {
@@ -54,7 +57,7 @@ pub fn topology(
 }
 
 fn root_info(remedy: &str) -> Result<RootInfoFile> {
-    let path = variable("JUMAR_ROOT_INFO_FILE").unwrap_or(RootInfoFile::USUAL_PATH.into());
+    let path = variable(ROOT_INFO_FILE).unwrap_or(RootInfoFile::USUAL_PATH.into());
     RootInfoFile::load(path).map_err(|error| {
         anyhow::anyhow!("the 950's wiring cannot be discovered: {error}; {remedy}")
     })
