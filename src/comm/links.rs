@@ -126,14 +126,18 @@ impl Links {
     }
 
     /// Shuts every peer out, for good. After `Ok` none touches this rank's memory or notifies.
+    ///
+    /// `Unsupported` means that the only regions left are on a path that cannot revoke.
     pub(super) fn revoke(&mut self) -> Result<()> {
         if !self.is_revoked {
             let memory = self
                 .windows
                 .values()
                 .flat_map(|window| window.exports.values());
-            let mut regions = memory.chain(self.incoming.values().map(|(region, _)| region));
-            regions.try_for_each(Owned::deregister)?;
+            let regions = memory.chain(self.incoming.values().map(|(region, _)| region));
+            let errors = regions.filter_map(|region| region.deregister().err());
+            let gravest = errors.min_by_key(|error| error.kind() == ErrorKind::Unsupported);
+            gravest.map_or(Ok(()), Err)?;
             self.is_revoked = true;
         }
         Ok(())

@@ -13,6 +13,7 @@ use super::member::Member;
 use super::signature::{CallFacts, Signature};
 use super::window::Registration;
 use crate::lock;
+use crate::plan::Buffers;
 use crate::plan::menu::Choice;
 use crate::topology::id_ranges;
 
@@ -161,6 +162,13 @@ impl Operation for Prepared {
     fn abandon(&self, _number: u64, cause: &Error) -> Result<()> {
         // The cause is posted first, since peers that touch this rank afterwards will fault.
         self.member.bootstrap.fail(cause);
-        lock(&self.member.links).revoke()
+        let revoked = lock(&self.member.links).revoke();
+        // A peer touches the caller's buffers only if they are registered, and after this call has
+        // signalled it. All else that it can reach is kept alive by the exports themselves.
+        let is_exposed = self.facts.buffers != Buffers::Plain && !self.tasks().is_empty();
+        match revoked {
+            Err(error) if error.kind() == ErrorKind::Unsupported && !is_exposed => Ok(()),
+            revoked => revoked,
+        }
     }
 }
