@@ -12,15 +12,23 @@ use crate::launched::{JUMAR, Machine, torchrun};
 use crate::support::{exec, folder, run};
 
 const MAX_CALLS: usize = 2000;
+/// What the drop-in and `exec` say on a network path. The backend attaches even if it could not start
+/// the service, since another may have. And a rank that fails shuts out the tasks of its peer.
+const NETWORK_NOISE: &[&str] = &[
+    "jumar: warning: RaInit refused (528001)",
+    "jumar: warning: a task failed",
+    "error: the machine saw",
+];
 
-fn fail_each_call(machine: &str, transport: &str) {
-    let options =
-        format!("bench all-reduce --backend vendor -e 64 -n 1 -w 0 --transport {transport}");
+/// `also` starts the lines that may come beside the planted failure and the command's one error.
+fn fail_each_call(machine: &str, options: &str, also: &[&str]) {
+    let options = format!("bench all-reduce --backend vendor -e 64 -n 1 -w 0 {options}");
     for nth in 1..MAX_CALLS {
         let mut command = exec(machine);
         command.env("JUMAR_DROPIN_FAIL_CALL", nth.to_string());
         let outcome = run(command.arg(JUMAR).args(options.split(' ')));
-        let lines: Vec<_> = outcome.stderr.lines().collect();
+        let is_news = |line: &&str| !also.iter().any(|start| line.starts_with(start));
+        let lines: Vec<_> = outcome.stderr.lines().filter(is_news).collect();
         let is_planted = |line: &str| line.ends_with(&format!("FAIL_CALL={nth}"));
         match (outcome.status, &lines[..]) {
             (Some(0), []) => return assert!(nth > 20, "only {nth} calls were counted"),
@@ -36,12 +44,22 @@ fn fail_each_call(machine: &str, transport: &str) {
 
 #[test]
 fn any_call_may_fail_on_the_mapped_path() {
-    fail_each_call("--chip 910b --ranks 2", "mapped");
+    fail_each_call("--chip 910b --ranks 2", "--buffers plain", &[]);
+}
+
+#[test]
+fn any_call_may_fail_on_the_mapped_path_at_the_cost_of_registered_buffers() {
+    // A peer may be using them, and the vendor cannot take a mapping back.
+    fail_each_call(
+        "--chip 910b --ranks 2",
+        "--buffers registered",
+        &["warning: leaked"],
+    );
 }
 
 #[test]
 fn any_call_may_fail_over_ub() {
-    fail_each_call("--ranks 2", "ub");
+    fail_each_call("--ranks 2", "--transport ub", NETWORK_NOISE);
 }
 
 #[test]
@@ -58,7 +76,11 @@ fn any_call_may_fail_over_roce() {
     let folder = folder();
     let path = folder.path().join("table.json");
     fs::write(&path, table.to_string()).unwrap();
-    fail_each_call(&format!("--rank-table {}", path.display()), "auto");
+    fail_each_call(
+        &format!("--rank-table {}", path.display()),
+        "--transport auto",
+        NETWORK_NOISE,
+    );
 }
 
 fn kill_ranks(machine: &str, transport: &str) {
