@@ -17,6 +17,7 @@ use serde::Serialize;
 
 use self::probe::Probe;
 use self::survey::Survey;
+pub use self::survey::is_drop_in;
 use crate::Fault;
 use crate::machine::{Machine, MachineArgs};
 

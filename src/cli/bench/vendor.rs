@@ -14,6 +14,7 @@ use super::args::{Callers, Site};
 use super::case::Case;
 use super::launcher::Launch;
 use super::{BenchArgs, classify, joined, whereabouts};
+use crate::doctor::is_drop_in;
 
 struct Job {
     args: BenchArgs,
@@ -74,13 +75,6 @@ fn check_options(args: &BenchArgs, launch: Option<&Launch>) -> Result<()> {
     Ok(())
 }
 
-/// The drop-in is one file, to which the vendor's names are links.
-fn is_drop_in(runtime: &Runtime) -> bool {
-    let path = runtime.libraries()[0].path.as_ref();
-    let file = path.and_then(|path| path.canonicalize().ok());
-    file.is_some_and(|file| file.ends_with("libjumar_dropin.so"))
-}
-
 impl Job {
     fn new(args: &BenchArgs, runtime: &'static Runtime, launch: Option<&Launch>) -> Result<Self> {
         if let Some(chip) = args.machine.chip.filter(|&chip| chip != runtime.chip()) {
@@ -89,7 +83,7 @@ impl Job {
         let mut args = args.clone();
         args.callers = Some(launch.map_or(Callers::Threads, |_| Callers::Processes));
         args.site = Site {
-            is_drop_in: is_drop_in(runtime),
+            is_drop_in: is_drop_in(runtime.libraries()[0]),
             spans_hosts: launch.is_some_and(|launch| launch.spans_hosts),
         };
         let ranks = launch.map(|launch| launch.ranks).or(args.machine.ranks);

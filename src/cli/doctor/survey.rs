@@ -96,7 +96,7 @@ impl Survey {
 }
 
 /// The drop-in exports the vendor's names and no other, but each of its files links to one of ours.
-fn is_drop_in(library: &vendor::Library) -> bool {
+pub fn is_drop_in(library: &vendor::Library) -> bool {
     let file = library
         .path
         .as_ref()
