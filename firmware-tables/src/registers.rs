@@ -89,14 +89,14 @@ impl QueueRegister {
 }
 
 /// The offset of a queue's register from the first queue page.
-#[inline]
+#[inline(always)]
 pub fn queue_offset(chip: Chip, id: u32, register: QueueRegister) -> Option<u64> {
     let offset = u64::from(id) * QUEUE_PAGE_BYTES + register.offset_in_page(chip)?;
     (id < chip.limits().queue_ids).then_some(offset)
 }
 
 /// The inverse of [`queue_offset`].
-#[inline]
+#[inline(always)]
 pub fn queue_register_at(chip: Chip, offset: u64) -> Option<(u32, QueueRegister)> {
     let id = u32::try_from(offset / QUEUE_PAGE_BYTES).ok()?;
     let register = QueueRegister::ALL
@@ -136,7 +136,7 @@ impl Table {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     const fn notifies(chip: Chip) -> Self {
         if is_v2(chip) {
             NOTIFIES_V2
@@ -150,7 +150,7 @@ impl Table {
         SLICES << self.slice_bytes_log2
     }
 
-    #[inline]
+    #[inline(always)]
     fn offset(&self, id: u32) -> Option<u64> {
         let id = u64::from(id);
         let slice = id >> self.slice_ids_log2;
@@ -164,7 +164,7 @@ impl Table {
     }
 
     /// The id whose entry starts at `offset`.
-    #[inline]
+    #[inline(always)]
     fn id_at(&self, offset: u64) -> Option<u32> {
         let slice = offset >> self.slice_bytes_log2;
         let page = low_bits(offset, self.slice_bytes_log2) >> PAGE_BYTES_LOG2;
@@ -188,7 +188,7 @@ pub fn notify_offset(chip: Chip, id: u32) -> Option<u64> {
 }
 
 /// The inverse of [`notify_offset`].
-#[inline]
+#[inline(always)]
 pub fn notify_at(chip: Chip, offset: u64) -> Option<u32> {
     Table::notifies(chip).id_at(offset)
 }

@@ -68,6 +68,12 @@ impl<'a> Writer<'a> {
         self.position
     }
 
+    /// Expects the next batch to be like the last, which had `tasks`.
+    #[inline]
+    pub(super) fn prefetch(&self, tasks: usize) {
+        self.ring.prefetch(self.position.tail, tasks.min(32));
+    }
+
     /// Writes all entries of a task, or none. Returns `false` if they do not fit.
     #[inline]
     pub(super) fn write_task(

@@ -91,7 +91,7 @@ impl StreamTable {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn write_register(
         &self,
         queue: u32,
@@ -140,6 +140,7 @@ impl Driver {
             stream.set_position(position);
             self.streams
                 .write_register(queue_id(id), QueueRegister::SqTail, position.tail)?;
+            writer.prefetch(taken);
         }
         Ok(taken)
     }

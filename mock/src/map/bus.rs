@@ -12,7 +12,7 @@ const INDEX_MASK: u32 = 0xffff;
 
 impl Map {
     /// Stores to a register, whichever engine or processor does.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn store(&self, register: Register, value: u32) {
         let (notify, port) = match register {
             Register::Notify(notify) => (notify, None),
@@ -56,7 +56,7 @@ impl Map {
     }
 
     /// Writes at `offset` from the base of a device's queue pages.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write_queue_page(&self, device: u32, offset: u64, value: u32) -> Result<()> {
         let (id, queue, register) = self.queue_register(device, offset)?;
         match register {
@@ -98,7 +98,7 @@ impl Map {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn queue_register(
         &self,
         device: u32,

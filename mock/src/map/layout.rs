@@ -267,7 +267,8 @@ shared! {
         engines: [AtomicU32; MAX_ENGINE_IDS],
     }
 
-    #[repr(align(4096))]
+    /// Not page-aligned, or all devices' notifies would compete for the same few sets of the cache.
+    #[repr(align(128))]
     struct DeviceBlock {
         /// Raised when a stream moves or fails.
         progress: Signal,

@@ -180,6 +180,16 @@ impl Mapping {
     }
 }
 
+#[inline(always)]
+pub(super) fn prefetch<T>(_line: &T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has SSE, and the hint touches nothing.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(_line).cast());
+    }
+}
+
 fn byte_lock(at: u32, kind: libc::c_int) -> libc::flock {
     libc::flock {
         l_type: kind as libc::c_short,

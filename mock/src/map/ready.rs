@@ -55,6 +55,12 @@ impl Map {
         words[engine.0 as usize / 64 % words.len()].fetch_or(1 << (engine.0 % 64), SeqCst);
     }
 
+    #[inline]
+    pub(crate) fn is_ready(&self, engine: EngineId) -> bool {
+        let words = &self.header().ready;
+        words[engine.0 as usize / 64 % words.len()].load(Relaxed) >> (engine.0 % 64) & 1 != 0
+    }
+
     /// Like `mark_ready`, for a change made by software, which may not go on to run the engine.
     #[inline]
     pub(crate) fn poke(&self, engine: EngineId) {

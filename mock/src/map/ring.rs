@@ -35,6 +35,16 @@ impl Ring<'_> {
         })
     }
 
+    /// Asks the cache for `count` slots from `index` on. A ring is too long to stay there for a lap.
+    #[inline]
+    pub(crate) fn prefetch(self, index: u32, count: usize) {
+        self.0
+            .iter()
+            .skip(index as usize)
+            .take(count)
+            .for_each(super::mapping::prefetch);
+    }
+
     #[inline]
     pub(crate) fn write(self, index: u32, slot: Slot) {
         for (cell, word) in self.0[index as usize].iter().zip(slot) {

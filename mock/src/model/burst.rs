@@ -101,7 +101,7 @@ impl<'a> Mover<'a> {
     }
 
     /// Adds `transfer` to the burst, if it fits the pattern. It always fits an empty one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn offer(&mut self, transfer: Transfer<'a>) -> bool {
         let Transfer { from, to, reduce } = transfer;
         let Some(&result) = self.targets.first() else {

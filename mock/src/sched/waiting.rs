@@ -20,6 +20,8 @@ const YIELD_FOR_NS: u64 = 100_000;
 /// instead for a while, since a woken thread runs at once.
 const SLOW_YIELD_NS: u64 = 1_000_000;
 const NO_YIELD_FOR_NS: u64 = 50_000_000;
+/// Brief runs for other devices between looks at the outcome, which other threads may change.
+const RUNS_PER_LOOK: u32 = 16;
 /// Brief runs between looks at the clock.
 const RUNS_PER_CLOCK: u32 = 256;
 
@@ -45,15 +47,21 @@ impl Scheduler {
         let (mut cursor, mut runs) = (first, 0u32);
         let mut deadline_ns = None;
         let mut idleness = Idleness::default();
+        // An engine that is ready has moved nothing yet, as a rule.
+        let mut may_have_changed = !self.map.is_ready(first);
         let result = loop {
-            if let Some(result) = outcome() {
+            if may_have_changed && let Some(result) = outcome() {
                 break Some(result);
             }
             let ran = self.run_one(&mut cursor);
+            may_have_changed = true;
             if ran != Ran::Nothing {
                 idleness = Idleness::default();
                 runs += 1;
                 if ran == Ran::Briefly && !runs.is_multiple_of(RUNS_PER_CLOCK) {
+                    let device = self.map.engine(EngineId(cursor.0 - 1)).device.load(Relaxed);
+                    may_have_changed = runs.is_multiple_of(RUNS_PER_LOOK)
+                        || std::ptr::eq(signal, &self.map.device(device).progress);
                     continue;
                 }
             }
