@@ -46,6 +46,15 @@ fn prove_all(name: Option<&str>, topology: &Topology, routes: &Routes) -> usize 
                     "{} for {goal:?}, {buffers:?}",
                     algorithm.name
                 );
+                // Every transport can read, but not every one reduces while it writes.
+                for (rank, program) in (0..).zip(&plan.programs) {
+                    let mut moves = program.iter().filter_map(crate::plan::Op::as_move);
+                    assert!(
+                        moves.all(|step| !step.reduces || step.to.rank == rank),
+                        "{}",
+                        algorithm.name
+                    );
+                }
                 proved += 1;
             }
         }

@@ -76,6 +76,8 @@ pub fn run(args: &ExecArgs) -> Result<u8> {
     command
         .args(&args.command[1..])
         .env("LD_LIBRARY_PATH", library_path)
+        // It would lead the vendor backend past the drop-in, perhaps to real devices.
+        .env_remove("JUMAR_ASCEND_LIB_DIR")
         .env("ASCEND_HOME_PATH", home.path())
         .env("JUMAR_MACHINE", machine.locator())
         .env("JUMAR_RANK_TABLE", rank_table.path());
@@ -90,7 +92,7 @@ pub fn run(args: &ExecArgs) -> Result<u8> {
     if let Some(leaks) = describe(report.leaked) {
         let _ = writeln!(
             io::stderr(),
-            "warning: leaked by processes that have ended: {leaks}"
+            "warning: leaked by processes that have ended, the rings of their queues included: {leaks}"
         );
     }
     let faults = match report.faults {

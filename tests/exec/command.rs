@@ -210,3 +210,14 @@ fn the_cache_is_reused_repaired_and_cleared_of_other_builds() {
         .says("other users can write to it")
         .says("JUMAR_CACHE_DIR");
 }
+
+#[test]
+fn a_folder_of_real_libraries_is_hidden_from_the_program() {
+    let mut command = exec("");
+    command.env("JUMAR_ASCEND_LIB_DIR", "/opt/cann/lib64");
+    let script = "echo ${JUMAR_ASCEND_LIB_DIR-unset}";
+    assert_eq!(
+        run(command.args(["sh", "-c", script])).expect(0).stdout,
+        "unset\n"
+    );
+}
