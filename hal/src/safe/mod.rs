@@ -12,6 +12,7 @@ mod adopted;
 mod buffer;
 mod element;
 mod handover;
+pub(crate) mod host_task;
 mod npu;
 mod operation;
 mod owned;

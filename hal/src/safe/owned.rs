@@ -6,7 +6,7 @@ use std::fmt::Debug;
 use std::mem;
 use std::sync::{Arc, Mutex};
 
-use super::lock;
+use super::{host_task, lock};
 use crate::{
     CountingNotifyId, Device, EventId, HostFunctionId, ImportId, NotifyId, PinnedSpan, RegionId,
     Result, Span,
@@ -113,6 +113,10 @@ impl<H: Handle> Drop for Resource<H> {
     fn drop(&mut self) {
         if *lock(&self.released) {
             return;
+        }
+        if host_task::is_running() {
+            let heir = Owned::new(&self.device, self.id, self.parent.take());
+            return host_task::defer(move || drop(heir));
         }
         // SAFETY: this was the last owner, and submitters keep one until their tasks finish.
         if let Err(error) = unsafe { self.id.release(&*self.device) } {

@@ -11,7 +11,7 @@ use super::handover::Handover;
 use super::operation::Single;
 use super::owned::Hold;
 use super::queue::{Entry, Queue};
-use super::{Buffer, Npu, Operation, Owned, Slice, lock, pump};
+use super::{Buffer, Npu, Operation, Owned, Slice, host_task, lock, pump};
 use crate::{
     CountCondition, CountUpdate, CountingNotifyId, ErrorKind, EventId, NotifyId, ReduceOp,
     Reduction, Result, StreamId, Task,
@@ -191,7 +191,8 @@ impl Stream {
             .enqueue_task(Task::Timestamp { event: event.id() }, event.hold())
     }
 
-    /// Enqueues host code, which holds the stream while it runs. It must not use a device.
+    /// Enqueues host code, which holds the stream while it runs. It must not use a device: on
+    /// the vendor's runtime such calls fail, and what it drops is released later, on another thread.
     pub fn run_on_host(&self, function: impl FnOnce() + Send + 'static) -> Result<()> {
         let function = Mutex::new(Some(function));
         let function = self.npu().host_function(move |_| {
@@ -208,6 +209,7 @@ impl Stream {
 
     /// Makes later work wait for all that `other`, a stream of the same device, has now.
     pub fn follow(&self, other: &StreamRef, timeout: Duration) -> Result<()> {
+        host_task::refuse()?;
         let Some(other) = other.0.upgrade().filter(|o| !Arc::ptr_eq(o, &self.0)) else {
             return Ok(());
         };
@@ -254,6 +256,7 @@ impl Stream {
 
     /// Whether all work has finished. It does not block.
     pub fn is_idle(&self) -> Result<bool> {
+        host_task::refuse()?;
         self.0.with_queue(|queue| {
             queue.feed();
             let progress = queue.inspect()?;
@@ -269,6 +272,7 @@ impl Stream {
 
     /// Waits until all work enqueued so far has finished. After a timeout it is still in flight.
     pub fn synchronize_timeout(&self, timeout: Duration) -> Result<()> {
+        host_task::refuse()?;
         let shared = &self.0;
         let (count, (mut mark, mut ends_all)) = shared.with_queue(|queue| {
             let count = queue.enqueued();
@@ -362,6 +366,7 @@ impl Shared {
         ticket: u64,
         buffers: [Option<&Buffer>; 2],
     ) -> Result<()> {
+        host_task::refuse()?;
         let leases = self.lease(buffers)?;
         self.with_queue(|queue| {
             queue.check()?;
@@ -409,6 +414,10 @@ impl Shared {
 
 impl Drop for Stream {
     fn drop(&mut self) {
+        if host_task::is_running() {
+            let heir = Self(Arc::clone(&self.0));
+            return host_task::defer(move || drop(heir));
+        }
         let cause =
             || ErrorKind::Aborted.because("the stream was dropped before its work finished");
         self.0.with_queue(|queue| queue.close(cause));
