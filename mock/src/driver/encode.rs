@@ -1,5 +1,6 @@
 //! Tasks as submission queue entries.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use jumar_hal::{
@@ -7,7 +8,7 @@ use jumar_hal::{
     RemoteAddr, RemoteNotify, Result, StreamId, Task,
 };
 use jumar_tables::registers::QueueRegister;
-use jumar_tables::stars::{MAX_SDMA_BYTES, Op, Sqe, write_label};
+use jumar_tables::stars::{Header, MAX_SDMA_BYTES, Op, Sqe, write_label};
 use jumar_tables::{Chip, EncodeError};
 
 use super::Driver;
@@ -74,6 +75,57 @@ impl<'a> Writer<'a> {
         self.ring.prefetch(self.position.tail, tasks.min(32));
     }
 
+    /// Writes as many of `tasks` as fit, and returns how many.
+    #[inline(always)]
+    pub(super) fn write_batch(&mut self, tasks: &[Task]) -> Result<usize> {
+        let destroyed = self.driver.notifies_destroyed.load(Relaxed);
+        let repeat = self.submitter.repeats.place_of(tasks);
+        if !repeat.holds(tasks, destroyed) || repeat.entries.len() > self.free as usize {
+            return self.encode_batch(tasks, destroyed);
+        }
+        let Position {
+            tasks: first,
+            mut tail,
+        } = self.position;
+        for &(mut slot, number) in &repeat.entries {
+            Header::renumber(self.chip, &mut slot, (first as u32).wrapping_add(number));
+            self.ring.write(tail, slot);
+            tail = self.ring.next(tail);
+        }
+        self.position = Position {
+            tasks: first + tasks.len() as u64,
+            tail,
+        };
+        Ok(tasks.len())
+    }
+
+    #[inline(never)]
+    fn encode_batch(&mut self, tasks: &[Task], destroyed: u64) -> Result<usize> {
+        let (start, free) = (self.position, self.free);
+        for (taken, task) in tasks.iter().enumerate() {
+            match self.write_task(|writer| writer.write_entries(task)) {
+                Ok(true) => {}
+                Err(error) if taken == 0 => return Err(error),
+                Ok(false) | Err(_) => return Ok(taken),
+            }
+        }
+        let (chip, ring) = (self.chip, self.ring);
+        let entries = (start.tail..start.tail + free - self.free).map(|index| {
+            let slot = ring.read(index % ring.depth());
+            (
+                slot,
+                (Header::peek(chip, &slot).task_id as u16)
+                    .wrapping_sub(start.tasks as u16)
+                    .into(),
+            )
+        });
+        self.submitter
+            .repeats
+            .place_of(tasks)
+            .note(tasks, destroyed, entries);
+        Ok(tasks.len())
+    }
+
     /// Writes all entries of a task, or none. Returns `false` if they do not fit.
     #[inline]
     pub(super) fn write_task(
@@ -90,7 +142,7 @@ impl<'a> Writer<'a> {
     }
 
     #[inline]
-    pub(super) fn write_entries(&mut self, task: &Task) -> Result<bool> {
+    fn write_entries(&mut self, task: &Task) -> Result<bool> {
         let driver = self.driver;
         match *task {
             Task::Record { notify } => {
@@ -265,7 +317,7 @@ impl<'a> Writer<'a> {
         let time = self.driver.event(event)?;
         let fits = self.push_entry(Op::Placeholder, true)?;
         if fits {
-            time.store(0, std::sync::atomic::Ordering::Relaxed);
+            time.store(0, Relaxed);
             lock(&self.stream.completions.timestamps).push_back((self.position.tasks, time));
         }
         Ok(fits)

@@ -10,6 +10,7 @@ mod handles;
 mod host_tasks;
 mod memory;
 mod notifies;
+mod repeats;
 mod requests;
 mod send_ring;
 mod sharing;
@@ -38,6 +39,7 @@ pub(crate) struct Driver {
     tag: Tag,
     info: DeviceInfo,
     streams: Arc<StreamTable>,
+    notifies_destroyed: AtomicU64,
     owned: Mutex<Owned>,
 }
 
@@ -85,6 +87,7 @@ impl Driver {
             device,
             tag: Tag::new(),
             info,
+            notifies_destroyed: AtomicU64::new(0),
             owned: Mutex::default(),
         }
     }

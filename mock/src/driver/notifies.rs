@@ -61,7 +61,9 @@ impl Notifies for Driver {
     unsafe fn destroy_notify(&self, notify: NotifyId) -> Result<()> {
         self.platform
             .firmware
-            .destroy_notify(self.notify(false, notify.0)?)
+            .destroy_notify(self.notify(false, notify.0)?)?;
+        self.notifies_destroyed.fetch_add(1, Relaxed);
+        Ok(())
     }
 
     fn export_notify(&self, via: ConnectionId, notify: NotifyId) -> Result<(RegionId, Exported)> {

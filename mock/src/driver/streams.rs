@@ -17,6 +17,7 @@ use super::connections::Connection;
 use super::encode::Writer;
 use super::handles::queue_id;
 use super::host_tasks::HostTasks;
+use super::repeats::Repeats;
 use crate::firmware::{RingShape, lock};
 use crate::machine::Platform;
 use crate::map::{EngineId, NotifyRef};
@@ -47,6 +48,7 @@ pub(super) struct Stream {
 #[derive(Default)]
 pub(super) struct Submitter {
     generation: u32,
+    pub(super) repeats: Box<Repeats>,
     /// What the stream waits on while the host does something for it. Made at first use.
     pub(super) own_notify: Option<NotifyRef>,
 }
@@ -112,29 +114,36 @@ impl Driver {
         live.ok_or_else(|| self.bad_handle("stream", id.0))
     }
 
-    /// Writes as many tasks as fit, and rings once.
-    #[inline]
-    fn submit_each<T>(
+    #[inline(always)]
+    fn check_live(&self, stream: &Stream, id: StreamId) -> Result<()> {
+        match stream.handle.load(Acquire) == id.0 {
+            true => Ok(()),
+            false => Err(self.bad_handle("stream", id.0)),
+        }
+    }
+
+    #[inline(always)]
+    fn progress_of(&self, stream: &Stream, id: StreamId) -> Result<u64> {
+        let progress = self.streams.progress(stream);
+        // What was read means nothing if the slot changed hands meanwhile.
+        self.check_live(stream, id).and(progress)
+    }
+
+    /// Has `write` queue some tasks and say how many, and rings once.
+    #[inline(always)]
+    fn submit_with(
         &self,
         id: StreamId,
-        tasks: &[T],
-        write: impl Fn(&mut Writer<'_>, &T) -> Result<bool>,
+        write: impl FnOnce(&mut Writer<'_>) -> Result<usize>,
     ) -> Result<usize> {
         let stream = self.stream(id)?;
         let mut submitter = lock(&stream.submitter);
         // Another thread may have destroyed it before the lock was ours.
-        self.stream(id)?;
+        self.check_live(stream, id)?;
         self.streams.check_health(stream)?;
 
         let mut writer = Writer::new(self, stream, id, &mut submitter);
-        let mut taken = 0;
-        for task in tasks {
-            match writer.write_task(|writer| write(writer, task)) {
-                Ok(true) => taken += 1,
-                Err(error) if taken == 0 => return Err(error),
-                Ok(false) | Err(_) => break,
-            }
-        }
+        let taken = write(&mut writer)?;
         if taken > 0 {
             let position = writer.position();
             stream.set_position(position);
@@ -147,8 +156,9 @@ impl Driver {
 
     /// Queues one entry as a task, if it fits.
     pub(crate) fn submit_entry(&self, id: StreamId, op: Op) -> Result<bool> {
-        self.submit_each(id, &[op], |writer, &op| writer.push(op))
-            .map(|taken| taken > 0)
+        let write =
+            |writer: &mut Writer<'_>| writer.write_task(|writer| writer.push(op)).map(usize::from);
+        self.submit_with(id, write).map(|taken| taken > 0)
     }
 
     pub(super) fn event(&self, event: EventId) -> Result<Arc<AtomicU64>> {
@@ -203,20 +213,24 @@ impl Streams for Driver {
     }
 
     unsafe fn submit(&self, id: StreamId, tasks: &[Task]) -> Result<usize> {
-        self.submit_each(id, tasks, |writer, task| writer.write_entries(task))
+        self.submit_with(id, |writer| writer.write_batch(tasks))
     }
 
     #[inline]
     fn progress(&self, id: StreamId) -> Result<u64> {
-        let progress = self.streams.progress(self.stream(id)?);
-        // What was read means nothing if the slot changed hands meanwhile.
-        self.stream(id)?;
-        progress
+        self.progress_of(self.stream(id)?, id)
     }
 
     fn wait_any(&self, marks: &[(StreamId, u64)], timeout: Duration) -> Result<Option<usize>> {
         let first = marks.first().map(|&(id, _)| self.stream(id)).transpose()?;
         let reached = || {
+            if let (Some(stream), &[(id, mark)]) = (first, marks) {
+                return self
+                    .check_live(stream, id)
+                    .and_then(|()| self.progress_of(stream, id))
+                    .map(|progress| (progress >= mark).then_some(0))
+                    .transpose();
+            }
             let is_reached = |&(id, mark)| self.progress(id).map(|progress| progress >= mark);
             let mut outcomes = marks.iter().map(is_reached).enumerate();
             outcomes.find_map(|(index, reached)| reached.map(|is| is.then_some(index)).transpose())

@@ -126,6 +126,8 @@ shared! {
         /// One bit an engine that may be able to move.
         ready: [AtomicU64; MAX_ENGINES / 64],
         scheduling: Scheduling,
+        /// Rises whenever an address is withdrawn.
+        epoch: AtomicU64,
         /// Random, so that exports of another machine are refused.
         identity: AtomicU64,
         allocated_bytes: AtomicU64,

@@ -15,6 +15,7 @@ mod ring;
 
 use std::io;
 use std::mem::size_of;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use jumar_tables::Chip;
@@ -39,6 +40,8 @@ pub(crate) struct Map {
     heap_start: u64,
     /// How many ids the tables of plain and of counting notifies have.
     notify_ids: [u32; 2],
+    /// Tells this mapping from every other that the process has had. It is never 0.
+    pub(crate) serial: u64,
     /// This process.
     pub(crate) own: ProcessId,
 }
@@ -51,6 +54,8 @@ const FORMAT: u64 = TABLES_VERSION << 56
     ^ (size_of::<DeviceBlock>() as u64) << 32
     ^ DEVICES_AT
     ^ size_of::<Header>() as u64;
+
+static NEXT_SERIAL: AtomicU64 = AtomicU64::new(1);
 
 fn heap_start(devices: usize) -> u64 {
     (DEVICES_AT + (devices * size_of::<DeviceBlock>()) as u64).next_multiple_of(HUGE_PAGE)
@@ -129,6 +134,7 @@ impl Map {
                 chip.limits().notifies.next_power_of_two(),
                 chip.limits().counting_notifies,
             ],
+            serial: NEXT_SERIAL.fetch_add(1, Relaxed),
             own: ProcessId::OWNER,
         };
         map.own = map.take_place()?;

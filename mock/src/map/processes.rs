@@ -95,6 +95,7 @@ impl Map {
         let role = device.map_or(String::new(), |device| {
             format!(", which drove device {device},")
         });
+        self.header().epoch.fetch_add(1, SeqCst);
         for id in (0..self.header().scheduling.engines_used.load(Acquire)).map(EngineId) {
             let engine = self.engine(id);
             if engine.take_over(dead, self.own) {

@@ -127,8 +127,9 @@ impl Map {
     /// Waits until every run of `engines` that is under way has ended.
     ///
     /// An engine translates addresses only while it is claimed. So once a table entry is cleared
-    /// and this has returned, none of them uses that entry.
+    /// and this has returned, none of them uses that entry, or what it remembers of it.
     pub(crate) fn quiesce(&self, engines: impl IntoIterator<Item = EngineId>) -> Result<()> {
+        self.header().epoch.fetch_add(1, SeqCst);
         fence(SeqCst);
         for engine in engines.into_iter().map(|id| self.engine(id)) {
             let claim = engine.claim.load(SeqCst);

@@ -40,6 +40,11 @@ pub(super) enum BadTransfer {
 
 impl<'a> Transfer<'a> {
     #[inline]
+    pub(super) fn bytes(&self) -> u64 {
+        self.to.len() as u64
+    }
+
+    #[inline]
     pub(super) fn new(
         from: Bytes<'a>,
         to: Bytes<'a>,

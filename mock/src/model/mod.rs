@@ -6,6 +6,7 @@
 mod burst;
 mod effect;
 mod kernels;
+mod memo;
 mod roce;
 mod sdma;
 mod stars;

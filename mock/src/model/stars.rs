@@ -1,5 +1,6 @@
 //! The task scheduler: runs a submission queue's entries in order, and reports completions.
 
+use std::fmt;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::fence;
 
@@ -12,12 +13,13 @@ use jumar_tables::ub::Wqe;
 use jumar_tables::{Chip, Slot};
 
 use super::effect::{self, Effect};
+use super::memo::{self, Action, Memo};
 use super::ub::{Reached, Turn};
 use super::{Refusal, refuse, roce, sdma};
 use crate::host::monotonic_ns;
 use crate::map::{
-    BadAccess, Engine, EngineId, EngineKind, INTERRUPTED, Map, NotifyCell, NotifyRef, Rights,
-    Target,
+    BadAccess, Engine, EngineId, EngineKind, INTERRUPTED, Map, NotifyCell, NotifyRef, Register,
+    Rights, Ring, Target,
 };
 
 /// The `error_type` and `error_code` of an error CQE.
@@ -30,12 +32,20 @@ type Verdict<T> = Result<T, Box<Refusal<Code>>>;
 
 enum Step {
     Done,
-    /// Done, and it asked for a completion.
-    Reported(Outcome),
     /// The entry stays at the head. Whatever frees it marks the queue as ready.
     Blocked,
     /// The entry has not started. The queue gives up its thread first.
     Later,
+}
+
+/// Whether it counts, and its id.
+struct NotifyName(bool, u32);
+
+impl fmt::Display for NotifyName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.0 { "counting notify" } else { "notify" };
+        write!(f, "{kind} {}", self.1)
+    }
 }
 
 struct Queue<'a, 'm> {
@@ -83,56 +93,128 @@ pub(super) fn run<'a>(map: &'a Map, id: EngineId, turn: &mut Turn<'a>) {
             format_args!("the head {head} or the tail {tail} lies beyond the ring of {depth}");
         return queue.fail(&ring.read(head), &refuse(MALFORMED, why));
     }
-    while queue.head != tail {
-        let slot = ring.read(queue.head);
-        match queue.step(&slot) {
-            Ok(Step::Done) => queue.head = ring.next(queue.head),
-            Ok(Step::Reported(outcome)) => {
-                queue.head = ring.next(queue.head);
-                queue.turn.finish();
-                queue.complete(&slot, outcome);
-                queue.catch_up();
-            }
-            Ok(Step::Blocked) => break,
-            Ok(Step::Later) => {
-                map.mark_ready(id);
-                break;
-            }
-            Err(refusal) => return queue.fail(&slot, &refusal),
-        }
-    }
-    queue.catch_up();
+    memo::with(map, queue.device, |memo| queue.run_to_tail(ring, memo));
 }
 
 impl<'a> Queue<'a, '_> {
+    #[inline(always)]
+    fn run_to_tail(&mut self, ring: Ring<'_>, memo: &mut Memo<'a, '_>) {
+        while self.head != self.tail {
+            let slot = ring.read(self.head);
+            let step = match memo.recall(&slot) {
+                Some(action) => self.act(action),
+                None => self.step(&ring.read(self.head), memo),
+            };
+            match step {
+                Ok(Step::Done) => self.head = ring.next(self.head),
+                Ok(Step::Blocked) => break,
+                Ok(Step::Later) => {
+                    self.map.mark_ready(self.id);
+                    break;
+                }
+                Err(refusal) => return self.fail(&ring.read(self.head), &refusal),
+            }
+        }
+        self.catch_up();
+    }
+
+    #[inline(always)]
+    fn act(&mut self, action: &Action<'a>) -> Verdict<Step> {
+        match *action {
+            Action::Move(transfer, route) => {
+                if !self.turn.mover.offer(transfer) {
+                    self.catch_up();
+                    if self.turn.mover.did_long_work() {
+                        return Ok(Step::Later);
+                    }
+                    self.turn.mover.offer(transfer);
+                }
+                self.engine.count_moved(route, transfer.bytes());
+            }
+            Action::Store {
+                device,
+                notify,
+                value,
+            } => {
+                self.catch_up();
+                self.map.change_notify(device, notify, |_| value);
+            }
+            Action::Wait {
+                notify,
+                id,
+                limit_s,
+            } => {
+                self.catch_up();
+                if !self.passes(notify, |flag| (flag != 0).then_some(0)) {
+                    return self.block(limit_s, &NotifyName(false, id));
+                }
+            }
+        }
+        Ok(Step::Done)
+    }
+
     /// Finishes the entries before `head`, and lets software see that.
-    #[inline]
+    #[inline(always)]
     fn catch_up(&mut self) {
         self.turn.finish();
         self.engine.head.store(self.head, Release);
     }
 
-    #[inline]
-    fn step(&mut self, slot: &Slot) -> Verdict<Step> {
+    /// Decodes an entry and runs it.
+    #[inline(never)]
+    fn step(&mut self, slot: &Slot, memo: &mut Memo<'a, '_>) -> Verdict<Step> {
         let sqe = Sqe::decode(self.map.chip, slot).map_err(|why| refuse(MALFORMED, why))?;
         if sqe.wr_cqe && !self.has_completion_room() {
             return Ok(Step::Blocked);
         }
+        let mut common = |queue: &mut Self, action| {
+            if !sqe.wr_cqe {
+                memo.remember(slot, action);
+            }
+            queue.act(&action)
+        };
         let step = match sqe.op {
             Op::Sdma {
                 src,
                 dst,
                 len,
                 reduce,
-            } => {
-                let len = u64::from(len);
-                let (effect, route) =
-                    sdma::prepare(self.map, self.device, [src, dst], len, reduce)?;
-                let step = self.apply(effect);
-                if let Step::Done = step {
-                    self.engine.count_moved(route, len);
+            } => match sdma::prepare(self.map, self.device, [src, dst], len.into(), reduce)? {
+                (Effect::Transfer(transfer), route) => common(self, Action::Move(transfer, route))?,
+                (Effect::Record(from, register), route) => {
+                    self.catch_up();
+                    effect::record(self.map, from, register);
+                    self.engine.count_moved(route, len.into());
+                    Step::Done
                 }
-                step
+            },
+            Op::NotifyWait {
+                id,
+                clear: true,
+                timeout_s,
+            } => {
+                let (notify, limit_s) = (self.notify(false, id)?, self.limit_s(&sqe, timeout_s));
+                common(
+                    self,
+                    Action::Wait {
+                        notify,
+                        id,
+                        limit_s,
+                    },
+                )?
+            }
+            Op::WriteValue {
+                addr,
+                len,
+                physical,
+                value,
+                ..
+            } => {
+                self.catch_up();
+                match self.write_value(addr, len, physical, value)? {
+                    Some(store) => common(self, store)?,
+                    None => Step::Done,
+                }
             }
             Op::UbDoorbell { first, second } => match (self.ring(&sqe, first, None)?, second) {
                 (Step::Done, Some(second)) => self.ring(&sqe, second, None)?,
@@ -144,34 +226,23 @@ impl<'a> Queue<'a, '_> {
                 self.control(&sqe)?
             }
         };
-        Ok(match (step, sqe.wr_cqe, sqe.op) {
-            (Step::Done, true, Op::Placeholder) => {
-                Step::Reported(Outcome::Timestamp(monotonic_ns()))
-            }
-            (Step::Done, true, op) => Step::Reported(Outcome::Done {
-                sqe_type: op.sqe_type(),
-            }),
-            (step, ..) => step,
-        })
+        if sqe.wr_cqe && matches!(step, Step::Done) {
+            self.report(slot, sqe.op);
+        }
+        Ok(step)
     }
 
-    #[inline]
-    fn apply(&mut self, effect: Effect<'a>) -> Step {
-        match effect {
-            Effect::Transfer(transfer) if self.turn.mover.offer(transfer) => {}
-            Effect::Transfer(transfer) => {
-                self.catch_up();
-                if self.turn.mover.did_long_work() {
-                    return Step::Later;
-                }
-                self.turn.mover.offer(transfer);
-            }
-            Effect::Record(from, register) => {
-                self.catch_up();
-                effect::record(self.map, from, register);
-            }
-        }
-        Step::Done
+    /// Writes the completion of the entry at the head, before software can see the head move.
+    #[cold]
+    fn report(&mut self, slot: &Slot, op: Op) {
+        self.turn.finish();
+        let outcome = match op {
+            Op::Placeholder => Outcome::Timestamp(monotonic_ns()),
+            _ => Outcome::Done {
+                sqe_type: op.sqe_type(),
+            },
+        };
+        self.complete(slot, self.map.ring(self.engine).next(self.head), outcome);
     }
 
     /// Runs a jetty up to the index rung, and passes with the completion that ends there.
@@ -191,7 +262,10 @@ impl<'a> Queue<'a, '_> {
         match self.turn.ring(jetty, bell.pi, direct) {
             Ok(Reached::Completion) => Ok(Step::Done),
             Ok(Reached::Pause) => Ok(Step::Later),
-            Ok(Reached::Silence) => self.block(sqe, 0, format_args!("a completion of jetty {id}")),
+            Ok(Reached::Silence) => self.block(
+                self.limit_s(sqe, 0),
+                &format_args!("a completion of jetty {id}"),
+            ),
             Err(refusal) => Err(refuse(
                 Code(error_type::EXCEPTION, refusal.code.pair().0.into()),
                 refusal.reason,
@@ -255,13 +329,6 @@ impl<'a> Queue<'a, '_> {
                 let pass = |count| after_count_wait(count, until, value, clear);
                 return self.wait(sqe, true, id, timeout_s, pass);
             }
-            Op::WriteValue {
-                addr,
-                len,
-                physical,
-                value,
-                ..
-            } => self.write_value(addr, len, physical, value)?,
             other => {
                 let why = format_args!("SQE type {} is not modelled", other.sqe_type());
                 return Err(refuse(MALFORMED, why));
@@ -290,32 +357,34 @@ impl<'a> Queue<'a, '_> {
         timeout_s: u32,
         pass: impl Fn(u32) -> Option<u32>,
     ) -> Verdict<Step> {
-        let engine = self.engine;
-        if self
-            .map
-            .try_notify(self.device, self.notify(counting, id)?, self.id, pass)
-        {
-            engine.blocked.store(0, Relaxed);
-            return Ok(Step::Done);
+        match self.passes(self.notify(counting, id)?, pass) {
+            true => Ok(Step::Done),
+            false => self.block(self.limit_s(sqe, timeout_s), &NotifyName(counting, id)),
         }
-        let kind = if counting {
-            "counting notify"
-        } else {
-            "notify"
-        };
-        self.block(sqe, timeout_s, format_args!("{kind} {id}"))
+    }
+
+    #[inline(always)]
+    fn passes(&self, notify: &NotifyCell, pass: impl Fn(u32) -> Option<u32>) -> bool {
+        let passed = self.map.try_notify(self.device, notify, self.id, pass);
+        if passed {
+            self.engine.blocked.store(0, Relaxed);
+        }
+        passed
+    }
+
+    fn limit_s(&self, sqe: &Sqe, timeout_s: u32) -> u32 {
+        wait_limit_s(self.map.chip, sqe.kernel_credit, timeout_s)
     }
 
     /// Holds the entry, or fails it once it has waited for `what` too long.
-    #[inline]
-    fn block(&self, sqe: &Sqe, timeout_s: u32, what: std::fmt::Arguments<'_>) -> Verdict<Step> {
+    #[inline(always)]
+    fn block(&self, limit_s: u32, what: &dyn fmt::Display) -> Verdict<Step> {
         let engine = self.engine;
         // No clock is read here. The scheduler's watchdog sees how long a wait stays the same.
         let blocked = engine.blocked.load(Relaxed);
         if blocked == 0 {
             let serial = engine.waits.load(Relaxed).wrapping_add(1).max(1);
             engine.waits.store(serial, Relaxed);
-            let limit_s = wait_limit_s(self.map.chip, sqe.kernel_credit, timeout_s);
             engine
                 .blocked
                 .store(u64::from(serial) << 32 | u64::from(limit_s), Relaxed);
@@ -326,8 +395,15 @@ impl<'a> Queue<'a, '_> {
         Ok(Step::Blocked)
     }
 
+    /// Stores the value, unless that is to a plain notify, which is left to the caller.
     #[inline]
-    fn write_value(&self, addr: u64, len: u8, physical: bool, value: [u64; 4]) -> Verdict<()> {
+    fn write_value(
+        &self,
+        addr: u64,
+        len: u8,
+        physical: bool,
+        value: [u64; 4],
+    ) -> Verdict<Option<Action<'a>>> {
         let doorbell = || {
             registers::physical_roce_doorbell(
                 self.map.chip,
@@ -336,7 +412,9 @@ impl<'a> Queue<'a, '_> {
         };
         if physical && len == 8 && doorbell() == Some(addr) {
             let rung = roce::ring(self.map, self.device, value[0]);
-            return rung.map_err(|why| refuse(MALFORMED, format_args!("RoCE doorbell: {why}")));
+            return rung
+                .map(|()| None)
+                .map_err(|why| refuse(MALFORMED, format_args!("RoCE doorbell: {why}")));
         }
         let target = match (physical, len) {
             (true, 4 | 8) => self
@@ -350,6 +428,14 @@ impl<'a> Queue<'a, '_> {
             .map(|(target, _)| target),
         };
         match target {
+            Ok(Target::Register(Register::Notify(notify))) => {
+                let (device, value) = (notify.device, value[0] as u32 & 1);
+                return Ok(self.map.notify(notify).map(|notify| Action::Store {
+                    device,
+                    notify,
+                    value,
+                }));
+            }
             Ok(target) => effect::store(self.map, target, &value),
             Err(why) => {
                 // On the 910 family that bit of the report means a trap.
@@ -363,7 +449,7 @@ impl<'a> Queue<'a, '_> {
                 return Err(refuse(Code(bit, 0), why));
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     /// A full completion queue holds its submission queue until software writes the CQ head.
@@ -391,12 +477,12 @@ impl<'a> Queue<'a, '_> {
             error_type,
             error_code,
         };
-        self.complete(slot, outcome);
+        self.complete(slot, self.head, outcome);
         self.engine.parked.store(1, Release);
     }
 
     #[cold]
-    fn complete(&self, slot: &Slot, outcome: Outcome) {
+    fn complete(&self, slot: &Slot, head: u32, outcome: Outcome) {
         let (chip, engine) = (self.map.chip, self.engine);
         let completions = self.map.completions(engine, chip.limits().cqe_bytes);
         let nth = engine.completed.load(Relaxed);
@@ -404,7 +490,7 @@ impl<'a> Queue<'a, '_> {
         let cqe = Cqe {
             phase: completions.phase(nth),
             sq_id: engine.id.load(Relaxed) as u16,
-            sq_head: self.head as u16,
+            sq_head: head as u16,
             task_id: header.task_id,
             stream_id: header.stream_id,
             placeholder: header.sqe_type == stars::sqe_type::PLACEHOLDER,

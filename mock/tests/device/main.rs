@@ -7,6 +7,7 @@ mod leases;
 mod planted;
 mod raw;
 mod raw_network;
+mod repeats;
 mod streams;
 
 use std::time::{Duration, Instant};
