@@ -1,26 +1,20 @@
 //! The task scheduler: runs a submission queue's entries in order, and reports completions.
 
-use std::fmt;
+mod doorbells;
+mod reports;
+mod waits;
+
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::fence;
 
-use jumar_tables::registers;
-use jumar_tables::stars::{
-    self, CountCondition, CountUpdate, Cqe, Header, JettyBell, JettyName, Op, Outcome, Sqe,
-    error_type,
-};
-use jumar_tables::ub::Wqe;
-use jumar_tables::{Chip, Slot};
+use jumar_tables::stars::{CountUpdate, Op, Sqe, error_type};
+use jumar_tables::{Chip, Slot, registers};
 
+use self::waits::{NotifyName, after_count_wait};
 use super::effect::{self, Effect};
 use super::memo::{self, Action, Memo};
-use super::ub::{Reached, Turn};
+use super::ub::Turn;
 use super::{Refusal, refuse, roce, sdma};
-use crate::host::monotonic_ns;
-use crate::map::{
-    BadAccess, Engine, EngineId, EngineKind, INTERRUPTED, Map, NotifyCell, NotifyRef, Register,
-    Rights, Ring, Target,
-};
+use crate::map::{BadAccess, Engine, EngineId, INTERRUPTED, Map, Register, Rights, Ring, Target};
 
 /// The `error_type` and `error_code` of an error CQE.
 #[derive(Clone, Copy)]
@@ -36,16 +30,6 @@ enum Step {
     Blocked,
     /// The entry has not started. The queue gives up its thread first.
     Later,
-}
-
-/// Whether it counts, and its id.
-struct NotifyName(bool, u32);
-
-impl fmt::Display for NotifyName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = if self.0 { "counting notify" } else { "notify" };
-        write!(f, "{kind} {}", self.1)
-    }
 }
 
 struct Queue<'a, 'm> {
@@ -232,69 +216,6 @@ impl<'a> Queue<'a, '_> {
         Ok(step)
     }
 
-    /// Writes the completion of the entry at the head, before software can see the head move.
-    #[cold]
-    fn report(&mut self, slot: &Slot, op: Op) {
-        self.turn.finish();
-        let outcome = match op {
-            Op::Placeholder => Outcome::Timestamp(monotonic_ns()),
-            _ => Outcome::Done {
-                sqe_type: op.sqe_type(),
-            },
-        };
-        self.complete(slot, self.map.ring(self.engine).next(self.head), outcome);
-    }
-
-    /// Runs a jetty up to the index rung, and passes with the completion that ends there.
-    #[inline]
-    fn ring(&mut self, sqe: &Sqe, bell: JettyBell, direct: Option<&[Slot; 2]>) -> Verdict<Step> {
-        let JettyName { die, function, id } = bell.jetty;
-        let jetty = self
-            .map
-            .device(self.device)
-            .engine(EngineKind::Jetty, id.into());
-        let Some(jetty) = jetty.filter(|_| (die, function) == (0, 0)) else {
-            return Err(refuse(
-                MALFORMED,
-                format_args!("there is no jetty {id} on die {die}, function {function}"),
-            ));
-        };
-        match self.turn.ring(jetty, bell.pi, direct) {
-            Ok(Reached::Completion) => Ok(Step::Done),
-            Ok(Reached::Pause) => Ok(Step::Later),
-            Ok(Reached::Silence) => self.block(
-                self.limit_s(sqe, 0),
-                &format_args!("a completion of jetty {id}"),
-            ),
-            Err(refusal) => Err(refuse(
-                Code(error_type::EXCEPTION, refusal.code.pair().0.into()),
-                refusal.reason,
-            )),
-        }
-    }
-
-    /// Takes the request from the slots behind the entry, and leaves the head on the last of them.
-    #[cold]
-    fn ring_direct(&mut self, sqe: &Sqe, jetty: JettyName, wqe_slots: u8) -> Verdict<Step> {
-        let ring = self.map.ring(self.engine);
-        let (mut last, mut blocks) = (self.head, [Slot::default(); 2]);
-        for block in blocks.iter_mut().take(wqe_slots.into()) {
-            last = ring.next(last);
-            if last == self.tail {
-                return Err(refuse(MALFORMED, "the tail cuts off a direct request"));
-            }
-            *block = ring.read(last);
-        }
-        let pi = Wqe::decode(&blocks)
-            .map_err(|why| refuse(MALFORMED, why))?
-            .direct_pi;
-        let step = self.ring(sqe, JettyBell { jetty, pi }, Some(&blocks))?;
-        if let Step::Done = step {
-            self.head = last;
-        }
-        Ok(step)
-    }
-
     /// Runs an entry that moves no data.
     #[inline]
     fn control(&mut self, sqe: &Sqe) -> Verdict<Step> {
@@ -335,64 +256,6 @@ impl<'a> Queue<'a, '_> {
             }
         }
         Ok(Step::Done)
-    }
-
-    #[inline]
-    fn notify(&self, counting: bool, id: u32) -> Verdict<&'a NotifyCell> {
-        let notify = NotifyRef {
-            device: self.device,
-            counting,
-            id,
-        };
-        let beyond = || refuse(MALFORMED, format_args!("notify {id} lies beyond the table"));
-        self.map.notify(notify).ok_or_else(beyond)
-    }
-
-    #[inline]
-    fn wait(
-        &self,
-        sqe: &Sqe,
-        counting: bool,
-        id: u32,
-        timeout_s: u32,
-        pass: impl Fn(u32) -> Option<u32>,
-    ) -> Verdict<Step> {
-        match self.passes(self.notify(counting, id)?, pass) {
-            true => Ok(Step::Done),
-            false => self.block(self.limit_s(sqe, timeout_s), &NotifyName(counting, id)),
-        }
-    }
-
-    #[inline(always)]
-    fn passes(&self, notify: &NotifyCell, pass: impl Fn(u32) -> Option<u32>) -> bool {
-        let passed = self.map.try_notify(self.device, notify, self.id, pass);
-        if passed {
-            self.engine.blocked.store(0, Relaxed);
-        }
-        passed
-    }
-
-    fn limit_s(&self, sqe: &Sqe, timeout_s: u32) -> u32 {
-        wait_limit_s(self.map.chip, sqe.kernel_credit, timeout_s)
-    }
-
-    /// Holds the entry, or fails it once it has waited for `what` too long.
-    #[inline(always)]
-    fn block(&self, limit_s: u32, what: &dyn fmt::Display) -> Verdict<Step> {
-        let engine = self.engine;
-        // No clock is read here. The scheduler's watchdog sees how long a wait stays the same.
-        let blocked = engine.blocked.load(Relaxed);
-        if blocked == 0 {
-            let serial = engine.waits.load(Relaxed).wrapping_add(1).max(1);
-            engine.waits.store(serial, Relaxed);
-            engine
-                .blocked
-                .store(u64::from(serial) << 32 | u64::from(limit_s), Relaxed);
-        } else if engine.expired.load(Acquire) == blocked {
-            let why = format_args!("the wait for {what} timed out after {} s", blocked as u32);
-            return Err(refuse(Code(error_type::TIMEOUT, 0), why));
-        }
-        Ok(Step::Blocked)
     }
 
     /// Stores the value, unless that is to a plain notify, which is left to the caller.
@@ -450,84 +313,5 @@ impl<'a> Queue<'a, '_> {
             }
         }
         Ok(None)
-    }
-
-    /// A full completion queue holds its submission queue until software writes the CQ head.
-    fn has_completion_room(&self) -> bool {
-        let completions = self
-            .map
-            .completions(self.engine, self.map.chip.limits().cqe_bytes);
-        let next = completions.slot(self.engine.completed.load(Relaxed) + 1);
-        next != self.engine.completion_head.load(Acquire)
-    }
-
-    /// Reports the entry at the head as failed, and parks the queue on it.
-    #[cold]
-    fn fail(&mut self, slot: &Slot, refusal: &Refusal<Code>) {
-        self.catch_up();
-        if !self.has_completion_room() {
-            return;
-        }
-        let Code(error_type, error_code) = refusal.code;
-        self.engine.refusal.set(&refusal.reason);
-        self.map.note_fault(self.device, &refusal.reason);
-        self.engine.blocked.store(0, Relaxed);
-        let outcome = Outcome::Failed {
-            sqe_type: Header::peek(self.map.chip, slot).sqe_type,
-            error_type,
-            error_code,
-        };
-        self.complete(slot, self.head, outcome);
-        self.engine.parked.store(1, Release);
-    }
-
-    #[cold]
-    fn complete(&self, slot: &Slot, head: u32, outcome: Outcome) {
-        let (chip, engine) = (self.map.chip, self.engine);
-        let completions = self.map.completions(engine, chip.limits().cqe_bytes);
-        let nth = engine.completed.load(Relaxed);
-        let header = Header::peek(chip, slot);
-        let cqe = Cqe {
-            phase: completions.phase(nth),
-            sq_id: engine.id.load(Relaxed) as u16,
-            sq_head: head as u16,
-            task_id: header.task_id,
-            stream_id: header.stream_id,
-            placeholder: header.sqe_type == stars::sqe_type::PLACEHOLDER,
-            outcome,
-        };
-        // Every value came from a field of the same width.
-        completions.write(nth, &cqe.encode(chip).unwrap_or_default());
-        engine.completed.store(nth + 1, Relaxed);
-        engine
-            .completion_tail
-            .store(completions.slot(nth + 1), Release);
-        fence(SeqCst);
-        self.map.device(self.device).completion.raise(u32::MAX);
-    }
-}
-
-/// The count that a wait leaves behind, if it passes.
-#[inline]
-fn after_count_wait(count: u32, until: CountCondition, value: u32, clear: bool) -> Option<u32> {
-    let (passes, cleared) = match until {
-        CountCondition::Less => (count < value, 0),
-        CountCondition::Equal => (count == value, 0),
-        CountCondition::Greater => (count > value, 0),
-        CountCondition::AtLeast => (count >= value, 0),
-        CountCondition::AllBits => (count & value == value, count & !value),
-    };
-    passes.then_some(if clear { cleared } else { count })
-}
-
-/// The shorter of a wait's timeout and its watchdog credit, in seconds. 0 is for ever.
-#[inline]
-fn wait_limit_s(chip: Chip, kernel_credit: u8, timeout_s: u32) -> u32 {
-    let credit_s =
-        stars::credit_ns(chip, kernel_credit).map(|ns| ns.div_ceil(1_000_000_000).max(1));
-    match (credit_s, timeout_s) {
-        (None, _) => timeout_s,
-        (Some(credit_s), 0) => credit_s as u32,
-        (Some(credit_s), _) => timeout_s.min(credit_s as u32),
     }
 }
