@@ -48,13 +48,8 @@ fn any_call_may_fail_on_the_mapped_path() {
 }
 
 #[test]
-fn any_call_may_fail_on_the_mapped_path_at_the_cost_of_registered_buffers() {
-    // A peer may be using them, and the vendor cannot take a mapping back.
-    fail_each_call(
-        "--chip 910b --ranks 2",
-        "--buffers registered",
-        &["warning: leaked"],
-    );
+fn any_call_may_fail_on_the_mapped_path_with_registered_buffers() {
+    fail_each_call("--chip 910b --ranks 2", "--buffers registered", &[]);
 }
 
 #[test]

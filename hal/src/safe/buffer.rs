@@ -41,6 +41,8 @@ const LEASE_COUNT_BITS: u32 = 28;
 const MAX_LEASES: u64 = (1 << LEASE_COUNT_BITS) - 1;
 /// The lessee that stands for the host. It takes one lease at a time.
 const HOST: u64 = 0;
+/// The lessee of a buffer that peers may touch at any time. Its lease never ends.
+const PEERS: u64 = u64::MAX >> LEASE_COUNT_BITS;
 
 /// The right of one stream, or of one host thread, to touch a buffer.
 pub(super) struct Lease(Buffer);
@@ -127,6 +129,7 @@ impl Buffer {
     #[cold]
     fn in_use(&self, wanted_by: u64, held_by: u64) -> crate::Error {
         let cause = match (held_by, wanted_by) {
+            (PEERS, _) => "was open to peers when its call failed: it can only be dropped",
             (HOST, _) => "is being copied by another thread",
             (_, HOST) => "is in flight: synchronize its stream first",
             _ => "is in flight on another stream: synchronize that one first",
@@ -135,6 +138,15 @@ impl Buffer {
         ErrorKind::InUse.because(format_args!(
             "the buffer of {span} on device {device} {cause}"
         ))
+    }
+}
+
+impl Lease {
+    /// Refuses the buffer to everyone from now on.
+    pub(super) fn condemn(&self) {
+        let leases = &(self.0).0.leases;
+        leases.fetch_add(1, Ordering::Relaxed);
+        leases.fetch_or(PEERS << LEASE_COUNT_BITS, Ordering::Relaxed);
     }
 }
 

@@ -34,7 +34,8 @@ pub trait Operation: Send + Sync {
     }
 
     /// Called when the stream fails before this ticket has finished. After `Ok`, no peer touches
-    /// the buffers; after an error they are leaked.
+    /// the buffers. `Unsupported` says that peers still may, through regions that keep the memory
+    /// alive, so the buffers can only be dropped. After any other error they are leaked.
     fn abandon(&self, _ticket: u64, _cause: &Error) -> Result<()> {
         Ok(())
     }

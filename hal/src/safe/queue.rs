@@ -8,13 +8,13 @@ use std::time::Instant;
 
 use super::Operation;
 use super::buffer::Lease;
-use crate::{Device, Error, Result, StreamId};
+use crate::{Device, Error, ErrorKind, Result, StreamId};
 
 /// One enqueued operation.
 pub(super) struct Entry {
     operation: Arc<dyn Operation>,
     ticket: u64,
-    _leases: [Option<Lease>; 2],
+    leases: [Option<Lease>; 2],
     /// The stream's progress at which the entry has finished, once it is all submitted.
     end: u64,
 }
@@ -51,7 +51,7 @@ impl Entry {
         Self {
             operation,
             ticket,
-            _leases: leases,
+            leases,
             end: u64::MAX,
         }
     }
@@ -248,7 +248,12 @@ impl Queue {
         let mut stopped = self.device.destroy_stream(self.stream).is_ok();
         self.retire(progress);
         for entry in &self.entries {
-            stopped &= entry.operation.abandon(entry.ticket, &cause).is_ok();
+            match entry.operation.abandon(entry.ticket, &cause) {
+                Err(error) if error.kind() == ErrorKind::Unsupported => {
+                    entry.leases.iter().flatten().for_each(Lease::condemn)
+                }
+                abandoned => stopped &= abandoned.is_ok(),
+            }
         }
         let entries = mem::take(&mut self.entries);
         self.retired += entries.len() as u64;

@@ -281,6 +281,27 @@ fn buffers_that_a_peer_may_still_touch_are_leaked() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn buffers_that_cannot_be_taken_back_from_peers_can_only_be_dropped() -> Result<()> {
+    let (npu, log) = scripted(|_, _| {});
+    let probe = Probe {
+        abandonment: Err(ErrorKind::Unsupported.because("a mapping cannot be revoked")),
+        ..Probe::new(&Log::default())
+    };
+    let (stream, buffer) = (npu.stream()?, npu.upload(&[1u8])?);
+    enqueue(&stream, &Arc::new(probe), 0, Some(&buffer))?;
+    drop(stream);
+    let refusal = buffer.write(&[2u8]).unwrap_err();
+    assert!(
+        refusal.to_string().ends_with("can only be dropped"),
+        "{refusal}"
+    );
+    assert_eq!(log.take(), ["destroy"]);
+    drop(buffer);
+    assert_eq!(log.take(), ["free"]);
+    Ok(())
+}
+
 /// As when one test of a program leaves a call unscripted, and other tests run beside it.
 #[test]
 fn a_panic_in_the_background_does_not_strand_other_backlogs() -> Result<()> {
