@@ -298,7 +298,7 @@ fn buffers_that_cannot_be_taken_back_from_peers_can_only_be_dropped() -> Result<
     );
     assert_eq!(log.take(), ["destroy"]);
     drop(buffer);
-    assert_eq!(log.take(), ["free"]);
+    assert_eq!(log.take(), ["free 0x1000"]);
     Ok(())
 }
 
