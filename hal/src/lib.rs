@@ -20,6 +20,8 @@ pub mod net;
 mod safe;
 pub mod vendor;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 #[cfg(feature = "mockall")]
 pub use device::MockDevice;
 pub use device::{
@@ -36,3 +38,8 @@ pub use safe::{
     Buffer, DEFAULT_TIMEOUT, Element, Handle, Npu, Operation, Owned, Pinned, Slice, Stream,
     StreamRef,
 };
+
+/// A panic elsewhere must not keep resources from being released.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

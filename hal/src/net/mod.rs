@@ -18,7 +18,7 @@ mod protocol;
 mod route;
 mod tp;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use crate::lock;
 
 pub use address::{Address, Eid};
 pub use connection::{Connection, ConnectionState, Path};
@@ -29,11 +29,6 @@ pub use protocol::{CommProtocol, LinkProtocol, PortClass};
 pub use tp::{
     AttributesAcquire, AttributesLease, LevelRule, Tp, TpAcquire, TpKey, TpLease, TpManager,
 };
-
-/// A panic elsewhere must not keep resources from being released.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Someone's text, cut to a length that suits a message.
 fn quoted(text: &str) -> String {

@@ -20,7 +20,7 @@ mod pump;
 mod queue;
 mod stream;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use crate::lock;
 
 pub use buffer::{Buffer, Slice};
 pub use element::Element;
@@ -28,8 +28,3 @@ pub use npu::Npu;
 pub use operation::Operation;
 pub use owned::{Handle, Owned, Pinned};
 pub use stream::{DEFAULT_TIMEOUT, Stream, StreamRef};
-
-/// A panic elsewhere must not keep resources from being released.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -30,6 +30,22 @@ fn refuse<Code>(code: Code, reason: impl Display) -> Box<Refusal<Code>> {
     Box::new(Refusal { code, reason })
 }
 
+/// A network engine's refusal of a range of `device`.
+#[cold]
+fn out_of_reach<Code>(
+    engine: &str,
+    code: Code,
+    device: u32,
+    addr: u64,
+    len: u64,
+    why: &dyn Display,
+) -> Box<Refusal<Code>> {
+    refuse(
+        code,
+        format_args!("{engine} cannot reach {len} bytes at {addr:#x} of device {device}: {why}"),
+    )
+}
+
 /// Runs a claimed engine, and returns whether it did long work. `before_long_work` is called when
 /// that is about to start, so that other engines need not wait for this thread.
 #[inline]

@@ -8,7 +8,7 @@ use jumar_tables::roce::{CQE_BYTES, Cqe, Doorbell, Op, Status, Wqe};
 
 use super::burst::Mover;
 use super::effect::{self, Effect};
-use super::{Refusal, refuse};
+use super::{Refusal, out_of_reach, refuse};
 use crate::map::{Engine, EngineId, EngineKind, Map, QueuePairName, Rights, Route};
 
 type Verdict<T> = Result<T, Box<Refusal<Status>>>;
@@ -90,8 +90,16 @@ fn execute<'a>(map: &'a Map, pair: &Engine, wqe: &Wqe, mover: &mut Mover<'a>) ->
             "the peer's queue pair is destroyed or not connected",
         ));
     };
-    let there =
-        |len, why: &dyn Display| cannot(Status::RemoteAccess, peer, wqe.remote_addr, len, why);
+    let there = |len, why: &dyn Display| {
+        out_of_reach(
+            "RoCE",
+            Status::RemoteAccess,
+            peer,
+            wqe.remote_addr,
+            len,
+            why,
+        )
+    };
     let remote = |len, need| {
         let region = map
             .live_region(wqe.rkey)
@@ -117,7 +125,9 @@ fn execute<'a>(map: &'a Map, pair: &Engine, wqe: &Wqe, mover: &mut Mover<'a>) ->
         return Ok(());
     };
     let len = u64::from(sge.len);
-    let here = |why: &dyn Display| cannot(Status::LocalProtection, device, sge.addr, len, why);
+    let here = |why: &dyn Display| {
+        out_of_reach("RoCE", Status::LocalProtection, device, sge.addr, len, why)
+    };
     let local = map
         .live_region(sge.lkey)
         .and_then(|region| map.within(region, device, sge.addr, len));
@@ -141,20 +151,6 @@ fn execute<'a>(map: &'a Map, pair: &Engine, wqe: &Wqe, mover: &mut Mover<'a>) ->
         Effect::Record(from, register) => effect::record(map, from, register),
     }
     Ok(())
-}
-
-#[cold]
-fn cannot(
-    status: Status,
-    device: u32,
-    addr: u64,
-    len: u64,
-    why: &dyn Display,
-) -> Box<Refusal<Status>> {
-    refuse(
-        status,
-        format_args!("RoCE cannot reach {len} bytes at {addr:#x} of device {device}: {why}"),
-    )
 }
 
 fn complete(map: &Map, pair: &Engine, wqe_idx: u16, status: Status, opcode: u8, len: u32) {

@@ -12,7 +12,7 @@ use jumar_tables::{SLOT_BYTES, Slot};
 
 use super::burst::Mover;
 use super::effect::{self, Effect};
-use super::{Refusal, refuse};
+use super::{Refusal, out_of_reach, refuse};
 use crate::map::{Engine, EngineId, EngineKind, Map, Rights, Route, Target};
 
 type Verdict<T> = Result<T, Box<Refusal<Status>>>;
@@ -291,15 +291,34 @@ impl<'a> Ends<'a> {
             segment.and_then(|segment| segment.admits(self.device, remote.token_value, need));
         let target =
             segment.and_then(|segment| self.map.within(segment, self.peer, remote.addr, len));
-        target.map_err(|why| cannot(Status::RemoteAccess, self.peer, remote.addr, len, &why))
+        target.map_err(|why| {
+            out_of_reach(
+                "UB",
+                Status::RemoteAccess,
+                self.peer,
+                remote.addr,
+                len,
+                &why,
+            )
+        })
     }
 
     #[inline]
     fn effect(&self, wqe: &Wqe, sge: Sge) -> Verdict<Effect<'a>> {
         let len = u64::from(sge.len);
-        let here = |why: &dyn Display| cannot(Status::LocalAccess, self.device, sge.addr, len, why);
-        let there =
-            |why: &dyn Display| cannot(Status::RemoteAccess, self.peer, wqe.remote.addr, len, why);
+        let here = |why: &dyn Display| {
+            out_of_reach("UB", Status::LocalAccess, self.device, sge.addr, len, why)
+        };
+        let there = |why: &dyn Display| {
+            out_of_reach(
+                "UB",
+                Status::RemoteAccess,
+                self.peer,
+                wqe.remote.addr,
+                len,
+                why,
+            )
+        };
         let local = self.map.segment(sge.token_id);
         let local = local.and_then(|segment| self.map.within(segment, self.device, sge.addr, len));
         let local = local.map_err(|why| here(&why))?;
@@ -314,20 +333,6 @@ impl<'a> Ends<'a> {
         Effect::new(local.memory().map_err(|why| here(&why))?, to, wqe.reduce)
             .map_err(|why| there(&why))
     }
-}
-
-#[cold]
-fn cannot(
-    status: Status,
-    device: u32,
-    addr: u64,
-    len: u64,
-    why: &dyn Display,
-) -> Box<Refusal<Status>> {
-    refuse(
-        status,
-        format_args!("UB cannot reach {len} bytes at {addr:#x} of device {device}: {why}"),
-    )
 }
 
 #[inline]
