@@ -49,6 +49,7 @@ pub(super) fn build(draft: &mut Draft<'_>) -> Built {
         Collective::Broadcast => for_all(draft, |rank| {
             Move::copy(Area::Input.at(hub, 0), Area::Output.at(rank, 0))
         }),
+        _ => Err(super::Unfit::Collective),
     }
 }
 

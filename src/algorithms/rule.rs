@@ -85,7 +85,7 @@ impl Grid {
             }
             Collective::ReduceScatter => self.reduce_scatter(draft, &by_rank, Area::Scratch),
             Collective::Broadcast => self.broadcast(draft),
-            Collective::AllToAll => Err(Unfit::Collective),
+            _ => Err(Unfit::Collective),
         }
     }
 

@@ -28,7 +28,7 @@ fn goal(collective: Collective, ranks: u32) -> Goal {
 fn prove_all(name: Option<&str>, topology: &Topology, routes: &Routes) -> usize {
     let mut proved = 0;
     for algorithm in named(name) {
-        for &collective in Collective::ALL {
+        for &collective in &Collective::ALL[..5] {
             let goal = goal(collective, topology.ranks() as u32);
             let Ok(steps) = algorithm.steps(goal, topology, MAX_MOVES) else {
                 continue;

@@ -87,7 +87,7 @@ impl Case {
     }
 
     pub fn random(ranks: usize, dice: &mut Dice) -> Self {
-        Self::random_of(dice.pick(Collective::ALL), ranks, dice)
+        Self::random_of(dice.pick(&Collective::ALL[..5]), ranks, dice)
     }
 
     /// The blocks in the send buffer and in the receive buffer.

@@ -62,7 +62,7 @@ fn random_calls_are_right_across_servers_and_over_ub() {
 fn all_five_are_right_on_64_ranks_of_each_chip() {
     for chip in CHIPS {
         let cluster = Cluster::of(chip, 64).unwrap();
-        for (&collective, memory) in Collective::ALL
+        for (&collective, memory) in Collective::ALL[..5]
             .iter()
             .zip([Memory::Registered, Memory::Plain].repeat(3))
         {

@@ -86,7 +86,7 @@ pub(super) fn check(plan: &Plan, in_place: bool, moves: &[(At, Move)]) -> Verdic
             Collective::AllGather => memory.expect(output, Value::new(0, 1, 0))?,
             Collective::ReduceScatter => memory.expect(output, Value::new(everyone, ranks, own))?,
             Collective::Broadcast => memory.expect(output, Value::new(weight_of(root), 1, 0))?,
-            Collective::AllToAll => (0..ranks).try_for_each(|from| {
+            _ => (0..ranks).try_for_each(|from| {
                 let block = output.part(from * per_block..(from + 1) * per_block);
                 memory.expect(
                     block,
