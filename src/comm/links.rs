@@ -49,6 +49,8 @@ pub(super) struct Links {
     incoming: HashMap<(Rank, Notify), (Owned<RegionId>, Owned<NotifyId>)>,
     outgoing: HashMap<(Rank, Notify), (Owned<ImportId>, RemoteNotify)>,
     connections: HashMap<Rank, Link>,
+    /// The fork and the join of each side lane.
+    lanes: Vec<[Owned<NotifyId>; 2]>,
     bounce: Option<Buffer>,
     host_reduce: Option<HostReduce>,
     is_revoked: bool,
@@ -271,6 +273,17 @@ impl Links {
             none => none.insert(member.npu.allocate(DataType::U8, BOUNCE_BYTES as usize)?),
         };
         Ok(buffer.all().span().addr)
+    }
+
+    /// The notifies with which side lane `lane` forks and joins. Calls run one at a time, so all
+    /// share them.
+    #[allow(dead_code)]
+    pub(super) fn lane_notifies(&mut self, member: &Member, lane: usize) -> Result<[NotifyId; 2]> {
+        while self.lanes.len() <= lane {
+            self.lanes
+                .push([member.npu.notify()?, member.npu.notify()?]);
+        }
+        Ok(self.lanes[lane].each_ref().map(Owned::id))
     }
 
     pub(super) fn host_reduce(&mut self, member: &Member) -> Result<&HostReduce> {

@@ -6,6 +6,9 @@ use std::time::Duration;
 use super::owned::Hold;
 use crate::{Error, Result, Task};
 
+/// The most side lanes that an [`Operation`] may have.
+pub const MAX_SIDE_LANES: usize = 16;
+
 /// A list of tasks, with whatever must happen before they can be submitted and after they fail.
 ///
 /// It owns all that its tasks name, except the buffers given to
@@ -21,6 +24,24 @@ pub trait Operation: Send + Sync {
 
     /// The tasks. Once `admit` was ready they never change.
     fn tasks(&self) -> &[Task];
+
+    /// How many lanes of tasks run beside the main [`tasks`](Self::tasks), each on a device stream
+    /// of its own. It is asked once `admit` was ready, and is at most [`MAX_SIDE_LANES`].
+    ///
+    /// The operation orders its lanes: each begins with a wait for a notify that the main tasks
+    /// record, and ends with a record that they wait for. That first wait may begin long before
+    /// the main tasks do. A connection runs tasks in the order of their submission, which is
+    /// arbitrary between lanes, so only one lane of an operation may use a network connection.
+    /// A join does not say that the lane's writes have landed: only that lane's signals do.
+    fn side_lanes(&self) -> usize {
+        0
+    }
+
+    /// Polled for each side lane on its own, `waited` after `admit` was ready. Once it is ready it
+    /// stays so, with the same tasks. An error fails the stream.
+    fn side_tasks(&self, _ticket: u64, _lane: usize, _waited: Duration) -> Result<Poll<&[Task]>> {
+        Ok(Poll::Ready(&[]))
+    }
 
     /// An error from elsewhere that makes it pointless to wait, such as a peer's failure.
     fn doomed(&self, _ticket: u64) -> Option<Error> {

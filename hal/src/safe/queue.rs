@@ -8,15 +8,22 @@ use std::time::Instant;
 
 use super::Operation;
 use super::buffer::Lease;
+use super::lanes::Lanes;
 use crate::{Device, Error, ErrorKind, Result, StreamId};
 
 /// One enqueued operation.
 pub(super) struct Entry {
     operation: Arc<dyn Operation>,
     ticket: u64,
-    leases: [Option<Lease>; 2],
+    leases: Leases,
     /// The stream's progress at which the entry has finished, once it is all submitted.
     end: u64,
+}
+
+/// The leases of one entry. Most have two at most, and allocate nothing.
+pub(super) enum Leases {
+    Few([Option<Lease>; 2]),
+    Many(Box<[Option<Lease>]>),
 }
 
 /// How far the first entry of the backlog has come.
@@ -34,6 +41,7 @@ pub(super) struct Queue {
     /// The index of the backlog's first entry.
     fed: usize,
     head: Head,
+    lanes: Lanes,
     /// Tasks ever submitted.
     submitted: u64,
     /// Entries ever removed.
@@ -43,17 +51,23 @@ pub(super) struct Queue {
 
 impl Entry {
     #[inline]
-    pub(super) fn new(
-        operation: Arc<dyn Operation>,
-        ticket: u64,
-        leases: [Option<Lease>; 2],
-    ) -> Self {
+    pub(super) fn new(operation: Arc<dyn Operation>, ticket: u64, leases: Leases) -> Self {
         Self {
             operation,
             ticket,
             leases,
             end: u64::MAX,
         }
+    }
+}
+
+impl Leases {
+    fn condemn(&self) {
+        let leases: &[_] = match self {
+            Self::Few(leases) => leases,
+            Self::Many(leases) => leases,
+        };
+        leases.iter().flatten().for_each(Lease::condemn);
     }
 }
 
@@ -65,6 +79,7 @@ impl Queue {
             entries: VecDeque::new(),
             fed: 0,
             head: Head::Unadmitted { since: None },
+            lanes: Lanes::default(),
             submitted: 0,
             retired: 0,
             failure: None,
@@ -113,7 +128,7 @@ impl Queue {
     /// Submits from the backlog until it is empty or must wait. Returns whether anything moved.
     #[inline]
     pub(super) fn feed(&mut self) -> bool {
-        let before = (self.submitted, self.fed);
+        let before = (self.submitted, self.fed, self.lanes.submitted());
         while self.has_backlog() {
             match self.feed_head() {
                 Ok(true) => {}
@@ -124,7 +139,7 @@ impl Queue {
                 }
             }
         }
-        before != (self.submitted, self.fed)
+        before != (self.submitted, self.fed, self.lanes.submitted())
     }
 
     /// Returns whether it is worth calling again.
@@ -156,7 +171,19 @@ impl Queue {
         };
         self.submitted += taken as u64;
         submitted += taken;
-        if taken < rest.len() {
+        let mut is_all = taken == rest.len();
+        if entry.operation.side_lanes() > 0 {
+            self.head = Head::Admitted { submitted };
+            let (work, number) = (
+                (&*entry.operation, entry.ticket),
+                self.retired + self.fed as u64,
+            );
+            match self.lanes.feed(&*self.device, work, number, self.retired) {
+                Err(error) if error.fault().is_some() => return Err(self.fail_task(error)),
+                fed => is_all &= fed?,
+            }
+        }
+        if !is_all {
             self.head = Head::Admitted { submitted };
             return Ok(taken > 0);
         }
@@ -183,6 +210,7 @@ impl Queue {
             Ok(progress) => progress,
             Err(error) => return Err(self.fail_task(error)),
         };
+        self.inspect_lanes()?;
         let first = self.index_at(progress);
         let mut unfinished = self.entries.range(first..).enumerate();
         let doomed =
@@ -191,6 +219,19 @@ impl Queue {
             Some((i, error)) => Err(self.fail(error, first + i)),
             None => Ok(progress),
         }
+    }
+
+    /// Fails the stream if a task of a side lane has failed.
+    fn inspect_lanes(&mut self) -> Result<()> {
+        let Some(fault) = self.lanes.fault(&*self.device, self.retired) else {
+            return Ok(());
+        };
+        let index = fault.entry.saturating_sub(self.retired) as usize;
+        let error = match self.entries.get(index) {
+            Some(entry) => fault.explained_by(&*entry.operation, entry.ticket),
+            None => fault.error,
+        };
+        Err(self.fail(error, index))
     }
 
     /// Lets the entry that the stream is at add to `error`.
@@ -210,6 +251,10 @@ impl Queue {
     pub(super) fn fail_task(&mut self, error: Error) -> Error {
         if let Some(first) = &self.failure {
             return first.clone();
+        }
+        // The main tasks wait for the lanes, so a fault there is the earlier.
+        if let Err(first) = self.inspect_lanes() {
+            return first;
         }
         let Some(fault) = error.fault() else {
             return self.fail(error, 0);
@@ -246,12 +291,11 @@ impl Queue {
 
         let progress = self.device.progress(self.stream).unwrap_or(0);
         let mut stopped = self.device.destroy_stream(self.stream).is_ok();
+        stopped &= self.lanes.destroy(&*self.device);
         self.retire(progress);
         for entry in &self.entries {
             match entry.operation.abandon(entry.ticket, &cause) {
-                Err(error) if error.kind() == ErrorKind::Unsupported => {
-                    entry.leases.iter().flatten().for_each(Lease::condemn)
-                }
+                Err(error) if error.kind() == ErrorKind::Unsupported => entry.leases.condemn(),
                 abandoned => stopped &= abandoned.is_ok(),
             }
         }

@@ -10,7 +10,7 @@ use super::buffer::Lease;
 use super::handover::Handover;
 use super::operation::Single;
 use super::owned::Hold;
-use super::queue::{Entry, Queue};
+use super::queue::{Entry, Leases, Queue};
 use super::{Buffer, Npu, Operation, Owned, Slice, host_task, lock, pump};
 use crate::{
     CountCondition, CountUpdate, CountingNotifyId, ErrorKind, EventId, NotifyId, ReduceOp,
@@ -254,6 +254,25 @@ impl Stream {
         unsafe { self.enqueue(operation, ticket, buffers) }
     }
 
+    /// [`Stream::enqueue_behind`] with any number of buffers.
+    ///
+    /// # Safety
+    /// As for [`Stream::enqueue`].
+    pub unsafe fn enqueue_many<'a>(
+        &self,
+        (earlier, timeout): (&StreamRef, Duration),
+        operation: Arc<dyn Operation>,
+        ticket: u64,
+        buffers: impl IntoIterator<Item = &'a Buffer>,
+    ) -> Result<()> {
+        let leases = buffers
+            .into_iter()
+            .map(|buffer| self.0.lease_one(buffer).map(Some));
+        let leases = Leases::Many(leases.collect::<Result<_>>()?);
+        self.follow(earlier, timeout)?;
+        self.0.push(Entry::new(operation, ticket, leases))
+    }
+
     /// Whether all work has finished. It does not block.
     pub fn is_idle(&self) -> Result<bool> {
         host_task::refuse()?;
@@ -349,11 +368,14 @@ impl Shared {
     }
 
     #[inline]
+    fn lease_one(&self, buffer: &Buffer) -> Result<Lease> {
+        self.npu.check_owns("buffer", buffer.device())?;
+        buffer.lease(self.lessee)
+    }
+
+    #[inline]
     fn lease(&self, [first, second]: [Option<&Buffer>; 2]) -> Result<[Option<Lease>; 2]> {
-        let lease = |buffer: &Buffer| {
-            self.npu.check_owns("buffer", buffer.device())?;
-            buffer.lease(self.lessee)
-        };
+        let lease = |buffer| self.lease_one(buffer);
         Ok([
             first.map(lease).transpose()?,
             second.map(lease).transpose()?,
@@ -367,14 +389,19 @@ impl Shared {
         buffers: [Option<&Buffer>; 2],
     ) -> Result<()> {
         host_task::refuse()?;
-        let leases = self.lease(buffers)?;
+        let leases = Leases::Few(self.lease(buffers)?);
+        self.push(Entry::new(operation, ticket, leases))
+    }
+
+    #[inline]
+    fn push(self: &Arc<Self>, entry: Entry) -> Result<()> {
         self.with_queue(|queue| {
             queue.check()?;
             if queue.in_flight() >= MAX_UNRETIRED {
                 let progress = queue.inspect()?;
                 queue.retire(progress);
             }
-            queue.push(Entry::new(operation, ticket, leases));
+            queue.push(entry);
             queue.feed();
             Result::<()>::Ok(())
         })?;

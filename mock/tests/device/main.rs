@@ -3,6 +3,7 @@
 
 mod bursts;
 mod conformance;
+mod lanes;
 mod leases;
 mod planted;
 mod raw;
