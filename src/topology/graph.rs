@@ -9,6 +9,7 @@ use jumar_hal::net::Address;
 use super::digest::Digest;
 use super::files::{Edge, End, Level, Member, NetType, PortGroup};
 use super::placement::dense_index;
+use super::rates::Build;
 use super::text::quote;
 use super::{Link, LinkKind, Placement, Protocols, Switch, TopoFile, TopologyError};
 
@@ -200,6 +201,39 @@ impl Graph {
             std::mem::swap(&mut link.local_ports, &mut link.remote_ports);
         }
         links
+    }
+
+    /// How the first usable link is built, found without making any.
+    pub fn first_build(&self, a: usize, b: usize) -> Option<Build> {
+        let ports_at = |rank: usize, edge: &Edge| {
+            let end = edge.end_at(self.peers[rank])?;
+            let groups = self.members[rank].levels[0].groups.iter();
+            let shared = groups.map(|g| end.ports.iter().filter(|p| g.ports.contains(p)).count());
+            shared.max().filter(|&count| count > 0)
+        };
+        let direct = self.direct_edges(a, b).find_map(|edge| {
+            edge.protocols.usable(edge.on_host).next()?;
+            let ports = ports_at(a, edge)?.min(ports_at(b, edge)?);
+            Some((LinkKind::Direct, edge.protocols, ports))
+        });
+        let reaches_b = |local: &&Attachment| {
+            let mut remotes = self.attachments[b].iter().filter(|r| !r.on_host);
+            remotes.any(|remote| {
+                let mut spoken = local.protocols.usable(local.on_host);
+                remote.switch == local.switch && spoken.any(|p| remote.protocols.contains(p))
+            })
+        };
+        let (kind, protocols, ports) = direct.or_else(|| {
+            let shared = self.attachments[a].iter().filter(reaches_b);
+            let best =
+                shared.min_by_key(|at| (at.layer, &at.plane, Reverse(at.terminal.1.len())))?;
+            Some((LinkKind::Switched, best.protocols, best.terminal.1.len()))
+        })?;
+        Some(Build {
+            kind,
+            protocols,
+            ports: ports as u32,
+        })
     }
 
     pub fn switches(&self) -> Vec<Switch> {

@@ -19,6 +19,7 @@ mod link;
 mod lone_server;
 mod placement;
 mod preset;
+mod rates;
 mod reach;
 mod shape;
 mod text;
@@ -35,6 +36,8 @@ pub use files::{FileError, FileErrorKind, RankTable, RootInfoFile, TableFormat, 
 pub use link::{Link, LinkKind, Protocols, Switch};
 pub use placement::{Place, Placement, Server};
 pub use preset::Preset;
+#[allow(unused_imports)]
+pub(crate) use rates::Wire;
 pub use shape::Shape;
 pub use text::id_ranges;
 

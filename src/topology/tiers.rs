@@ -7,6 +7,7 @@ use jumar_hal::net::{Address, LinkProtocol};
 use jumar_tables::Chip;
 
 use super::digest::Digest;
+use super::rates::Build;
 use super::{Link, LinkKind, Place, Preset, Protocols, Switch};
 
 /// A way to divide a machine into groups of devices.
@@ -120,6 +121,15 @@ impl Tiers {
                 }
             })
             .collect()
+    }
+
+    pub fn first_build(&self, a: Place, b: Place) -> Option<Build> {
+        let tier = self.preset.tiers().iter().find(|tier| tier.joins(a, b))?;
+        Some(Build {
+            kind: tier.kind,
+            protocols: tier.protocols,
+            ports: tier.ports,
+        })
     }
 
     pub fn switches(&self, places: &[Place]) -> Vec<Switch> {
