@@ -5,6 +5,7 @@ mod topo {
     mod command;
     mod fixtures;
     mod graph;
+    mod logical;
     mod presets;
     mod reading;
     mod tables_910;

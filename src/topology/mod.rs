@@ -1,4 +1,5 @@
-//! The physical machine: where each rank sits, and what links join them.
+//! The physical machine ([`Topology`]): where each rank sits, and what links join them. And the
+//! logical one ([`Dims`], [`Group`], [`Tree`]): who talks to whom.
 //!
 //! ```
 //! use jumar::topology::{LinkKind, Preset, Topology};
@@ -11,6 +12,7 @@
 //! ```
 
 mod digest;
+mod dims;
 mod error;
 mod export;
 mod files;
@@ -24,12 +26,14 @@ mod reach;
 mod shape;
 mod text;
 mod tiers;
+mod tree;
 
 use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 
 use jumar_tables::Chip;
 
+pub use dims::{Dims, DimsError, Direction, Group, MAX_DIMENSIONS};
 pub use error::TopologyError;
 pub use export::{MachineFiles, super_device_id};
 pub use files::{FileError, FileErrorKind, RankTable, RootInfoFile, TableFormat, TopoFile};
@@ -40,6 +44,7 @@ pub use preset::Preset;
 pub(crate) use rates::Wire;
 pub use shape::Shape;
 pub use text::id_ranges;
+pub use tree::Tree;
 
 use digest::Digest;
 use files::{Member, Network};

@@ -1,4 +1,4 @@
-//! The shape of layer 0 around a rank.
+//! The shape of the physical links of layer 0 around a rank.
 
 use std::collections::{BTreeMap, BTreeSet};
 
