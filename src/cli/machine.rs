@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use jumar::topology::{Preset, RankTable, TopoFile, Topology, TopologyError};
+use jumar::topology::{Dims, Preset, RankTable, TopoFile, Topology, TopologyError};
 use jumar_tables::Chip;
 
 /// A preset, or a rank table.
@@ -19,6 +19,9 @@ pub struct MachineArgs {
     /// 1 to 65536; more than a server holds add servers [default: one full server]
     #[arg(long, value_name = "N", conflicts_with_all = ["rank_table", "topo_file"])]
     pub ranks: Option<usize>,
+    /// The logical shape, such as 4x2x8, with dimension 0 fastest; it gives the number of ranks
+    #[arg(long, value_name = "AxBx..", conflicts_with_all = ["ranks", "rank_table", "topo_file"])]
+    pub dims: Option<Dims>,
     /// A rank table of any format
     #[arg(long, value_name = "FILE")]
     pub rank_table: Option<PathBuf>,
@@ -35,6 +38,17 @@ pub enum Machine {
 }
 
 impl MachineArgs {
+    /// The logical shape, if one is named.
+    pub fn dims(&self) -> Option<Dims> {
+        self.dims.clone()
+    }
+
+    /// The number of ranks, if `--ranks` or `--dims` names it.
+    pub fn ranks(&self) -> Option<usize> {
+        let of_dims = self.dims.as_ref().map(|dims| dims.ranks() as usize);
+        self.ranks.or(of_dims)
+    }
+
     /// The machine, with its links.
     pub fn topology(&self) -> Result<Topology> {
         match self.machine()? {
@@ -68,7 +82,7 @@ impl MachineArgs {
             (None, None) => {
                 let default = Preset::for_chip(chip.unwrap_or(Chip::Ascend950));
                 let preset = self.preset.unwrap_or(default);
-                let ranks = self.ranks.unwrap_or(preset.ranks_per_server());
+                let ranks = self.ranks().unwrap_or(preset.ranks_per_server());
                 Topology::preset(preset, ranks).context("--ranks")?
             }
         };

@@ -2,12 +2,13 @@
 
 mod csv;
 mod json;
+mod logical;
 mod table;
 
 use std::io::Write;
 
 use anyhow::Result;
-use jumar::topology::{Placement, Protocols, Topology};
+use jumar::topology::{Dims, Placement, Protocols, Topology};
 use jumar_hal::net::{Address, LinkProtocol};
 use jumar_tables::Chip;
 
@@ -16,9 +17,13 @@ use crate::machine::{Machine, MachineArgs};
 /// The options of `jumar topo`.
 #[derive(Debug, clap::Args)]
 pub struct TopoArgs {
-    /// The table sums up a large machine; json and csv list everything
+    /// The table sums up a large machine; json and csv list everything. With --dims, csv lists the
+    /// rings and trees instead of the links
     #[arg(long, value_enum, default_value_t = Format::Table)]
     format: Format,
+    /// In csv, list the trees of every dimension, not only of a last one whose size is 2, 4, 8, ...
+    #[arg(long, requires = "dims")]
+    all_trees: bool,
     #[command(flatten)]
     machine: MachineArgs,
 }
@@ -36,6 +41,7 @@ struct View<'a> {
     placement: &'a Placement,
     /// None where the links are unknown.
     topology: Option<&'a Topology>,
+    dims: Option<Dims>,
 }
 
 const LINKS_UNKNOWN: &str = "links are unknown: a 2.0 rank table needs --topo-file for them";
@@ -48,20 +54,23 @@ pub fn run(args: &TopoArgs, out: &mut dyn Write) -> Result<()> {
             chip: topology.chip(),
             placement: topology.placement(),
             topology: Some(topology),
+            dims: args.machine.dims(),
         },
         Machine::Unwired(table) => View {
             chip: table.format().implied_chip(),
             placement: table.placement(),
             topology: None,
+            dims: None,
         },
     };
     if view.topology.is_none() && !matches!(args.format, Format::Table) {
         eprintln!("note: {LINKS_UNKNOWN}");
     }
-    match args.format {
-        Format::Table => table::write(&view, out)?,
-        Format::Json => json::write(&view, out)?,
-        Format::Csv => csv::write(&view, out)?,
+    match (args.format, &view.dims) {
+        (Format::Table, _) => table::write(&view, out)?,
+        (Format::Json, _) => json::write(&view, out)?,
+        (Format::Csv, None) => csv::write(&view, out)?,
+        (Format::Csv, Some(dims)) => logical::write(dims, args.all_trees, out)?,
     }
     Ok(())
 }

@@ -36,6 +36,7 @@ fn options_imply_each_other() {
     for (args, chip, ranks, servers) in [
         ("", "950", 8, 1),
         ("--ranks 9", "950", 9, 2),
+        ("--dims 3x2x4", "950", 24, 3),
         ("--chip 910B", "910b", 8, 1),
         ("--chip 910_93", "910-93", 16, 1),
         (
@@ -68,6 +69,12 @@ fn contradictions_and_bad_input_exit_2_naming_both_sides() {
             ["--chip 950", "--topology 910b"],
         ),
         ("--chip 310p", ["310p", "950, 910-93, 910b"]),
+        ("--dims 4x0", ["--dims", "dimension 1 has size 0"]),
+        ("--dims 4x2 --ranks 8", ["--dims", "--ranks"]),
+        (
+            &format!("--dims 4 --rank-table {V1_0}"),
+            ["--dims", "--rank-table"],
+        ),
         ("--ranks 0", ["--ranks", "1 to 65536"]),
         (
             &format!("--ranks 2 --rank-table {V1_0}"),
@@ -119,6 +126,28 @@ fn json_and_csv_list_links_and_switches() {
     assert_eq!(rows.len(), 1 + 4 + 2 + 4);
     assert!(rows.iter().all(|row| row.len() == rows[0].len()));
     assert_eq!(rows[6][..4], ["direct", "2", "1", "birch"]);
+}
+
+#[test]
+fn rings_and_trees_are_those_of_astra_sim() {
+    let vectors = include_str!("../data/topology-vectors.csv");
+    let (header, rows) = vectors.split_once('\n').unwrap();
+    let rows: Vec<_> = rows.lines().collect();
+    let dims = |row: &str| row.split(',').next().unwrap().to_owned();
+    let shapes: Vec<_> = rows.chunk_by(|a, b| dims(a) == dims(b)).collect();
+    assert_eq!(shapes.len(), 15);
+    for rows in shapes {
+        let printed = topo(&format!("--dims {} --format csv", dims(rows[0])), 0);
+        assert_eq!(printed, format!("{header}\n{}\n", rows.join("\n")));
+    }
+}
+
+#[test]
+fn all_trees_lists_those_of_any_size_and_dimension() {
+    let csv = topo("--dims 2x5x2 --format csv --all-trees", 0);
+    assert_eq!(csv.lines().count(), 1 + 20 * 3 * 2);
+    assert!(csv.contains("\n2x5x2,17,1,tree,3,5,,,11,15,19,15,-1,-1\n"));
+    assert_eq!(topo_json("--dims 2x5x2")["dims"], json!([2, 5, 2]));
 }
 
 #[test]

@@ -30,7 +30,7 @@ struct Rank {
 
 pub fn run(args: &BenchArgs, out: &mut dyn Write) -> Result<()> {
     // One task, such as a shell that Slurm has started, may ask for threads.
-    let wants_threads = args.machine.ranks.is_some() || args.callers == Some(Callers::Threads);
+    let wants_threads = args.machine.ranks().is_some() || args.callers == Some(Callers::Threads);
     let launch = Launch::of_this_process()?.filter(|launch| launch.ranks > 1 || !wants_threads);
     check_options(args, launch.as_ref())?;
     let runtime = Runtime::load()?;
@@ -46,7 +46,7 @@ fn check_options(args: &BenchArgs, launch: Option<&Launch>) -> Result<()> {
     if let Some(preset) = args.machine.preset {
         bail!("--topology {preset} makes a mock machine: give it to `jumar exec` instead");
     }
-    if let Some(ranks) = args.machine.ranks {
+    if let Some(ranks) = args.machine.ranks() {
         ensure!(
             (1..=MAX_RANKS).contains(&ranks),
             "--ranks {ranks}: expected 1 to {MAX_RANKS}"
@@ -65,12 +65,13 @@ fn check_options(args: &BenchArgs, launch: Option<&Launch>) -> Result<()> {
         ),
         _ => {}
     }
-    if let (Some(ranks), Some(launch)) = (args.machine.ranks, launch) {
+    if let (Some(ranks), Some(launch)) = (args.machine.ranks(), launch) {
         let (by, started) = (launch.launcher(), launch.ranks);
-        ensure!(
-            ranks == started,
-            "--ranks {ranks}: {by} has started {started}"
-        );
+        let option = match args.machine.dims() {
+            Some(dims) => format!("--dims {dims}"),
+            None => format!("--ranks {ranks}"),
+        };
+        ensure!(ranks == started, "{option}: {by} has started {started}");
     }
     Ok(())
 }
@@ -86,7 +87,7 @@ impl Job {
             is_drop_in: is_drop_in(runtime.libraries()[0]),
             spans_hosts: launch.is_some_and(|launch| launch.spans_hosts),
         };
-        let ranks = launch.map(|launch| launch.ranks).or(args.machine.ranks);
+        let ranks = launch.map(|launch| launch.ranks).or(args.machine.ranks());
         let topology = whereabouts::topology(&args.machine, runtime, ranks, args.site.spans_hosts)?;
         Ok(Self {
             cases: args.cases(topology.ranks())?,

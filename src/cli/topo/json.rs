@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use jumar::topology::{Link, Protocols, Switch, Topology};
+use jumar::topology::{Dims, Link, Protocols, Switch, Topology};
 use serde_json::{Value, json};
 
 use super::{View, address_text, position};
@@ -15,6 +15,7 @@ pub fn write(view: &View, out: &mut dyn Write) -> io::Result<()> {
     for (key, value) in [
         ("chip", json!(view.chip.name())),
         ("ranks", json!(places.len())),
+        ("dims", json!(view.dims.as_ref().map(Dims::sizes))),
         ("servers", json!(servers.len())),
         ("super_pods", json!(view.placement.super_pods())),
         ("links_known", json!(topology.is_some())),

@@ -27,6 +27,9 @@ pub fn write(view: &View, out: &mut dyn Write) -> io::Result<()> {
         None => LINKS_UNKNOWN,
     };
     writeln!(out, "{reach}")?;
+    if let Some(dims) = &view.dims {
+        writeln!(out, "the logical shape is {dims}")?;
+    }
     servers(placement, view.topology, out)?;
     if let Some(topology) = view.topology {
         direct_links(topology, out)?;
