@@ -13,13 +13,15 @@ pub struct MachineArgs {
     /// 950, 910b or 910-93 [default: the preset's or the rank table's, else 950]
     #[arg(long, value_parser = parse_chip)]
     pub chip: Option<Chip>,
-    /// A standard machine: 950, 910b or 910-93 [default: the chip's]
+    /// A standard machine: 950, 950-pod, 950-4x4, 950-16, 950-clos, 950-2d, 910b, 910b-16 or 910-93
+    /// [default: the chip's]
     #[arg(long = "topology", value_name = "PRESET", value_parser = parse_preset)]
     pub preset: Option<Preset>,
     /// 1 to 65536; more than a server holds add servers [default: one full server]
     #[arg(long, value_name = "N", conflicts_with_all = ["rank_table", "topo_file"])]
     pub ranks: Option<usize>,
-    /// The logical shape, such as 4x2x8, with dimension 0 fastest; it gives the number of ranks
+    /// The logical shape, such as 4x2x8, with dimension 0 fastest; it gives the number of ranks,
+    /// and the grid of 950-2d
     #[arg(long, value_name = "AxBx..", conflicts_with_all = ["ranks", "rank_table", "topo_file"])]
     pub dims: Option<Dims>,
     /// A rank table of any format
@@ -82,8 +84,11 @@ impl MachineArgs {
             (None, None) => {
                 let default = Preset::for_chip(chip.unwrap_or(Chip::Ascend950));
                 let preset = self.preset.unwrap_or(default);
-                let ranks = self.ranks().unwrap_or(preset.ranks_per_server());
-                Topology::preset(preset, ranks).context("--ranks")?
+                let ranks = self.ranks.unwrap_or(preset.ranks_per_server());
+                match &self.dims {
+                    Some(dims) => Topology::preset_for_dims(preset, dims).context("--dims")?,
+                    None => Topology::preset(preset, ranks).context("--ranks")?,
+                }
             }
         };
         Ok(Machine::Wired(topology))

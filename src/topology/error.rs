@@ -2,6 +2,7 @@
 
 use jumar_tables::Chip;
 
+use super::preset::GRID_SIDE;
 use super::text::{abridge, id_ranges};
 use super::{MAX_RANKS, TableFormat};
 
@@ -12,6 +13,14 @@ pub enum TopologyError {
     /// The number of ranks is out of range.
     #[error("a machine has 1 to {MAX_RANKS} ranks, not {0}")]
     RankCount(usize),
+    /// The first two dimensions do not fit the rack of `950-2d`.
+    #[error("the grid of 950-2d is at most {GRID_SIDE}x{GRID_SIDE}, not {columns}x{rows}")]
+    GridSize {
+        /// The size of dimension 0.
+        columns: u32,
+        /// The size of dimension 1.
+        rows: u32,
+    },
     /// The chip does not take tables of this format.
     #[error(
         "a rank table of format {format} is for the {}, not for the {chip}",

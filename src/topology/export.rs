@@ -4,7 +4,7 @@ use jumar_hal::net::LinkProtocol;
 use jumar_tables::Chip;
 
 use super::files::{Edge, End, Level, Member, NetType, PortGroup, write};
-use super::tiers::{Tier, Tiers};
+use super::tiers::{FIRST_SWITCH_PORT, Tier, Tiers};
 use super::{LinkKind, Place, Placement, Topology, Wiring};
 
 /// The text of the files that describe a machine.
@@ -63,15 +63,25 @@ fn peers(tiers: &Tiers) -> u32 {
 
 /// The names of the ports by which a device joins a switch, or meets `peer` in a mesh.
 fn port_names(tier: &Tier, peer: u32) -> impl Iterator<Item = String> {
-    let (layer, first) = (
-        tier.layer,
-        if tier.kind == LinkKind::Switched {
-            0
-        } else {
-            peer
-        },
-    );
-    (first..first + tier.ports).map(move |port| format!("{layer}/{port}"))
+    let first = match tier.kind {
+        LinkKind::Switched => FIRST_SWITCH_PORT.into(),
+        _ => peer,
+    };
+    (first..first + tier.ports).map(move |port| format!("{}/{port}", tier.layer))
+}
+
+/// The devices that `local_id` meets in a mesh, or a single `None` for a switch.
+fn far_ends(tiers: &Tiers, tier: &Tier, local_id: u32) -> Vec<Option<u32>> {
+    if tier.kind == LinkKind::Switched {
+        return vec![None];
+    }
+    let place = |device_id| Place {
+        server: 0,
+        super_pod: 0,
+        device_id,
+    };
+    let mates = (0..peers(tiers)).filter(|&id| tier.joins(place(local_id), place(id)));
+    mates.map(Some).collect()
 }
 
 fn edges(tiers: &Tiers) -> Vec<Edge> {
@@ -82,20 +92,17 @@ fn edges(tiers: &Tiers) -> Vec<Edge> {
             ports: port_names(tier, peer).collect(),
         };
         for a in 0..peers(tiers) {
-            let (topo_type, far_ends) = match tier.kind {
-                LinkKind::Switched => ("CLOS", vec![None]),
-                _ => ("1DMESH", (a + 1..peers(tiers)).map(Some).collect()),
-            };
-            for b in far_ends {
+            let far_ends = far_ends(tiers, tier, a).into_iter();
+            for b in far_ends.filter(|b| b.is_none_or(|b| b > a)) {
                 edges.push(Edge {
                     index: edges.len(),
                     layer_hint: tier.layer,
                     a: end(a, b.unwrap_or(a)),
                     b: b.map(|b| end(b, a)),
                     protocols: tier.protocols,
-                    instance: 0,
+                    instance: tier.instance,
                     on_host: false,
-                    topo_type,
+                    topo_type: if b.is_some() { "1DMESH" } else { "CLOS" },
                 });
             }
         }
@@ -103,48 +110,44 @@ fn edges(tiers: &Tiers) -> Vec<Edge> {
     edges
 }
 
-/// Every rank has all its mesh ports, and joins the switches that some pair needs.
+/// Every rank has all its ports of layer 0, and joins the switches above that some pair needs.
 fn members(tiers: &Tiers, placement: &Placement) -> Vec<Member> {
-    let places = placement.places();
+    let (places, all) = (placement.places(), tiers.preset.tiers());
     let is_needed = |tier: &&Tier| {
         let is_apart = |&place: &Place| tier.between.group(place) != tier.between.group(places[0]);
-        tier.kind != LinkKind::Switched || places.iter().any(is_apart)
+        tier.layer > 0 && places.iter().any(is_apart)
     };
-    let needed: Vec<_> = tiers.preset.tiers().iter().filter(is_needed).collect();
+    let needed: Vec<_> = all.iter().filter(is_needed).collect();
     let member = |(rank, &place): (usize, &Place)| {
         let local_id = place.device_id % peers(tiers);
-        let level = |&tier: &&Tier| {
-            let group = |device_id| PortGroup {
-                address: tiers.address(tier, rank, Place { device_id, ..place }),
-                ports: port_names(tier, device_id).collect(),
-                plane: "0".into(),
-            };
-            let (instance, net_type, groups) = match tier.kind {
-                LinkKind::Switched => (
-                    format!("switch-{}-{}", tier.layer, tier.within.group(place).0),
-                    NetType::Clos,
-                    vec![group(local_id)],
-                ),
-                _ => (
-                    placement.servers()[place.server as usize].id.clone(),
-                    NetType::TopoFileDesc,
-                    (0..peers(tiers))
-                        .filter(|&id| id != local_id)
-                        .map(group)
-                        .collect(),
-                ),
-            };
-            Level {
-                layer: tier.layer,
-                instance,
-                net_type,
-                groups,
-            }
+        let groups = |tier: &'static Tier| {
+            let far_ends = far_ends(tiers, tier, local_id).into_iter();
+            far_ends.map(move |peer| {
+                let device_id = peer.unwrap_or(local_id);
+                PortGroup {
+                    address: tiers.address(tier, rank, Place { device_id, ..place }),
+                    ports: port_names(tier, device_id).collect(),
+                    plane: "0".into(),
+                }
+            })
         };
+        let in_server = all.iter().filter(|tier| tier.layer == 0);
+        let server = Level {
+            layer: 0,
+            instance: placement.servers()[place.server as usize].id.clone(),
+            net_type: NetType::TopoFileDesc,
+            groups: in_server.flat_map(groups).collect(),
+        };
+        let above = needed.iter().map(|&tier| Level {
+            layer: tier.layer,
+            instance: format!("switch-{}-{}", tier.layer, tier.within.group(place).0),
+            net_type: NetType::Clos,
+            groups: groups(tier).collect(),
+        });
         Member {
             local_id,
             replaces: None,
-            levels: needed.iter().map(level).collect(),
+            levels: [server].into_iter().chain(above).collect(),
         }
     };
     places.iter().enumerate().map(member).collect()

@@ -96,7 +96,8 @@ pub struct Link {
     pub ports: u32,
     /// Whether an end belongs to the host instead of the device.
     pub on_host: bool,
-    /// The mesh or switch within the layer: a topology file's `topo_instance_id`, else 0.
+    /// The mesh or switch within the layer: a topology file's `topo_instance_id`, 1 for a
+    /// column of `950-2d`, else 0.
     pub instance: u32,
     /// The plane of a switched link, where a rank table names it.
     pub plane: Option<String>,

@@ -82,11 +82,24 @@ impl Topology {
         if !(1..=MAX_RANKS).contains(&ranks) {
             return Err(TopologyError::RankCount(ranks));
         }
+        Ok(Self::filled(preset, ranks, &preset.all_devices()))
+    }
+
+    /// A standard machine for the ranks of a logical shape.
+    ///
+    /// On `950-2d`, dimensions 0 and 1 are the columns and rows that each rack fills, at most
+    /// 8 of either, and further dimensions add racks. Elsewhere only the number of ranks counts.
+    pub fn preset_for_dims(preset: Preset, dims: &Dims) -> Result<Self, TopologyError> {
+        let devices = preset.devices_for(dims)?;
+        Ok(Self::filled(preset, dims.ranks() as usize, &devices))
+    }
+
+    fn filled(preset: Preset, ranks: usize, devices: &[u32]) -> Self {
         let wiring = Wiring::Tiers(Tiers {
             preset,
             device_ips: Vec::new(),
         });
-        Ok(Self::new(preset.placement(ranks), wiring, false))
+        Self::new(preset.placement(ranks, devices), wiring, false)
     }
 
     /// The machine of a rank table, on the chip that its format implies.

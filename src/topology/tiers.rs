@@ -15,6 +15,8 @@ use super::{Link, LinkKind, Place, Preset, Protocols, Switch};
 pub(super) enum Scope {
     /// Aligned runs of this many device ids in one server: a package, a module.
     Devices(u32),
+    /// The devices of one server that lie above each other, in rows of this many ids.
+    Columns(u32),
     Server,
     SuperPod,
     Cluster,
@@ -24,6 +26,7 @@ impl Scope {
     pub fn group(self, place: Place) -> (u32, u32) {
         match self {
             Self::Devices(run) => (place.server, place.device_id / run),
+            Self::Columns(row) => (place.server, place.device_id % row),
             Self::Server => (place.server, 0),
             Self::SuperPod => (place.super_pod, 0),
             Self::Cluster => (0, 0),
@@ -40,6 +43,8 @@ pub(super) struct Tier {
     pub within: Scope,
     pub protocols: Protocols,
     pub ports: u32,
+    /// Tells apart the meshes that a device is in.
+    pub instance: u32,
 }
 
 impl Tier {
@@ -64,17 +69,18 @@ impl Tier {
             within,
             protocols,
             ports,
+            instance: 0,
         }
     }
 
-    fn joins(&self, a: Place, b: Place) -> bool {
+    pub fn joins(&self, a: Place, b: Place) -> bool {
         self.within.group(a) == self.within.group(b)
             && self.between.group(a) != self.between.group(b)
     }
 }
 
 /// Mesh ports are numbered by the peer's device id, and switch ports from here by layer.
-const FIRST_SWITCH_PORT: u16 = 128;
+pub(super) const FIRST_SWITCH_PORT: u16 = 128;
 
 /// An address for a port that no file names, from ranges that no public network routes.
 pub(super) fn synthetic_address(chip: Chip, rank: usize, port: u16) -> Address {
@@ -117,6 +123,7 @@ impl Tiers {
                     kind: tier.kind,
                     layer: tier.layer,
                     ports: tier.ports,
+                    instance: tier.instance,
                     ..Link::direct(local, remote, tier.protocols)
                 }
             })

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use assert_cmd::cargo::cargo_bin_cmd;
-use jumar::topology::{RankTable, TopoFile, Topology};
+use jumar::topology::{Preset, RankTable, TopoFile, Topology};
 use serde_json::{Value, json};
 
 use super::fixtures::*;
@@ -37,6 +37,10 @@ fn options_imply_each_other() {
         ("", "950", 8, 1),
         ("--ranks 9", "950", 9, 2),
         ("--dims 3x2x4", "950", 24, 3),
+        ("--topology 950-pod", "950", 64, 1),
+        ("--topology 910B_16 --ranks 17", "910b", 17, 2),
+        ("--topology 950-2d --dims 4x2x8", "950", 64, 8),
+        ("--topology 950-2d --dims 5", "950", 5, 1),
         ("--chip 910B", "910b", 8, 1),
         ("--chip 910_93", "910-93", 16, 1),
         (
@@ -75,6 +79,7 @@ fn contradictions_and_bad_input_exit_2_naming_both_sides() {
             &format!("--dims 4 --rank-table {V1_0}"),
             ["--dims", "--rank-table"],
         ),
+        ("--topology 950-2d --dims 16x4", ["--dims", "at most 8x8"]),
         ("--ranks 0", ["--ranks", "1 to 65536"]),
         (
             &format!("--ranks 2 --rank-table {V1_0}"),
@@ -96,6 +101,31 @@ fn contradictions_and_bad_input_exit_2_naming_both_sides() {
     ] {
         let message = topo(args, 2);
         assert!(names.iter().all(|name| message.contains(name)), "{message}");
+    }
+}
+
+#[test]
+fn the_help_names_every_preset() {
+    let help = topo("--help", 0);
+    let words: Vec<_> = help.split([' ', ',', '\n']).collect();
+    assert!(Preset::ALL.iter().all(|it| words.contains(&it.name())));
+}
+
+#[test]
+fn collectives_are_right_on_two_servers_of_every_preset() {
+    let two_servers = |it: &Preset| format!("{it} --ranks {}", it.ranks_per_server() + 2);
+    let machines = Preset::ALL.iter().map(two_servers);
+    for machine in machines.chain(["950-2d --dims 3x2x2".into()]) {
+        for collective in ["all-reduce", "all-gather"] {
+            let args = format!("{collective} --topology {machine} -b 8K -e 8K -n 1 -w 0");
+            let mut command = cargo_bin_cmd!("jumar");
+            command
+                .args(["bench", "--format", "json"])
+                .args(args.split(' '));
+            let run = command.timeout(Duration::from_secs(120)).assert().success();
+            let json: Value = serde_json::from_slice(&run.get_output().stdout).unwrap();
+            assert_eq!(json["rows"][0]["wrong"], 0, "{args}");
+        }
     }
 }
 

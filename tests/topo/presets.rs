@@ -58,6 +58,92 @@ fn the_910_93_is_packages_on_switches_in_pods_of_48() {
 }
 
 #[test]
+fn a_full_server_has_the_links_of_its_product() {
+    for (name, devices, direct, switch) in [
+        ("950", 8, 28, None),
+        ("950-pod", 64, 8 * 28, Some((0, 8))),
+        ("950-4x4", 16, 4 * 6, Some((0, 4))),
+        ("950-16", 16, 120, None),
+        ("950-clos", 16, 0, Some((1, 8))),
+        ("950-2d", 64, 448, Some((0, 4))),
+        ("910b", 8, 28, None),
+        ("910b-16", 16, 2 * 28, Some((0, 1))),
+        ("910-93", 16, 8, Some((0, 1))),
+    ] {
+        let found = *Preset::ALL.iter().find(|it| it.name() == name).unwrap();
+        assert!(name.starts_with(found.chip().name()));
+        assert_eq!(found.ranks_per_server(), devices, "{name}");
+        let machine = preset(found, devices);
+        assert_eq!(machine.direct_links().count(), direct, "{name}");
+        let switches = machine.switches().into_iter();
+        let switches = switches.map(|it| (it.layer, it.ports, it.members.len()));
+        let expected = switch.map(|(layer, ports)| (layer, ports, devices));
+        assert_eq!(Vec::from_iter(switches), expected.as_slice(), "{name}");
+        assert_eq!(places(&preset(found, devices + 1))[devices], (1, 0, 0));
+    }
+}
+
+#[test]
+fn the_modules_of_the_910b_16_meet_over_pcie() {
+    let machine = preset(Preset::Ascend910B16, 32);
+    assert_eq!(between(&machine, 8, 15), ["direct 0 HCCS x1"]);
+    assert_eq!(between(&machine, 7, 8), ["switched 0 PCIE x1"]);
+    assert_eq!(between(&machine, 15, 16), ["switched 1 ROCE x1"]);
+}
+
+#[test]
+fn the_950_pod_is_boards_of_8_on_three_layers_of_switches() {
+    let machine = preset(Preset::Ascend950Pod, 2049);
+    let in_rack = "switched 0 UB_CTP+UB_MEM x8";
+    assert_eq!(
+        between(&machine, 8, 15),
+        ["direct 0 UB_CTP+UB_MEM x1", in_rack]
+    );
+    assert_eq!(between(&machine, 7, 8), [in_rack]);
+    assert_eq!(between(&machine, 63, 64), ["switched 1 UB_CTP+UB_MEM x8"]);
+    assert_eq!(between(&machine, 0, 2048), ["switched 2 UB_TP x4"]);
+}
+
+#[test]
+fn the_950_2d_has_a_mesh_in_each_row_and_column() {
+    let machine = preset(Preset::Ascend950Mesh2D, 64);
+    let (x, y) = ((16..24).collect(), (3..64).step_by(8).collect());
+    assert_eq!(machine.shape(19), Shape::Mesh2D { x, y });
+    assert_eq!(between(&machine, 0, 9), ["switched 0 UB_CTP+UB_MEM x4"]);
+}
+
+#[test]
+fn dims_are_the_grid_of_the_950_2d_alone() {
+    let shaped = |preset, dims: &str| Topology::preset_for_dims(preset, &dims.parse().unwrap());
+    let machine = shaped(Preset::Ascend950Mesh2D, "3x2x2").unwrap();
+    assert_eq!(
+        places(&machine)[2..7],
+        [(0, 0, 2), (0, 0, 8), (0, 0, 9), (0, 0, 10), (1, 0, 0)]
+    );
+    let (x, y) = (vec![9, 10, 11], vec![7, 10]);
+    assert_eq!(machine.shape(10), Shape::Mesh2D { x, y });
+    assert_eq!(machine.direct_links().count(), 2 * (2 * 3 + 3));
+    let error = shaped(Preset::Ascend950Mesh2D, "2x9").unwrap_err();
+    assert_eq!(
+        error.to_string(),
+        "the grid of 950-2d is at most 8x8, not 2x9"
+    );
+    let plain = shaped(Preset::Ascend950, "2x9").unwrap();
+    assert_eq!(plain.digest(), preset(Preset::Ascend950, 18).digest());
+}
+
+#[test]
+fn every_pair_of_every_preset_has_a_link_beyond_a_super_pod_too() {
+    for &name in Preset::ALL {
+        let machine = preset(name, 2100);
+        assert!(
+            (0..2100).all(|peer| peer == 9 || !machine.links(9, peer).is_empty()),
+            "{name}"
+        );
+    }
+}
+
+#[test]
 fn rank_counts_run_from_1_to_65536() {
     for ranks in [0, MAX_RANKS + 1, usize::MAX] {
         let message = Topology::preset(Preset::Ascend950, ranks).unwrap_err();

@@ -37,7 +37,7 @@ fn presets_come_back_with_their_links_across_servers_and_pods() {
                 if preset.chip() == Chip::Ascend950 {
                     let gained = found.split_off(links.len());
                     let is_above = |link: &Link| {
-                        link.kind == LinkKind::Switched && link.layer > links[0].layer
+                        link.kind == LinkKind::Switched && link.layer > links.last().unwrap().layer
                     };
                     assert!(gained.iter().all(is_above) && (ranks > 8 || gained.is_empty()));
                     assert!(
@@ -50,6 +50,15 @@ fn presets_come_back_with_their_links_across_servers_and_pods() {
             }
         }
     }
+}
+
+#[test]
+fn a_part_of_the_grid_comes_back_as_a_grid() {
+    let dims = "3x4".parse().unwrap();
+    let machine = Topology::preset_for_dims(Preset::Ascend950Mesh2D, &dims).unwrap();
+    let loaded = reloaded(&machine).1;
+    assert_eq!(loaded.shape(7), machine.shape(7));
+    assert_eq!(loaded.direct_links().count(), 4 * 3 + 3 * 6);
 }
 
 #[test]
