@@ -6,6 +6,8 @@ mod topo {
     mod fixtures;
     mod graph;
     mod logical;
+    #[cfg(feature = "cli")]
+    mod plot;
     mod presets;
     mod reading;
     mod tables_910;

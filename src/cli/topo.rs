@@ -3,11 +3,13 @@
 mod csv;
 mod json;
 mod logical;
+mod plot;
 mod table;
 
 use std::io::Write;
+use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use jumar::topology::{Dims, Placement, Protocols, Topology};
 use jumar_hal::net::{Address, LinkProtocol};
 use jumar_tables::Chip;
@@ -24,6 +26,9 @@ pub struct TopoArgs {
     /// In csv, list the trees of every dimension, not only of a last one whose size is 2, 4, 8, ...
     #[arg(long, requires = "dims")]
     all_trees: bool,
+    /// Also draw the devices and links, of at most 1024 ranks
+    #[arg(long, value_name = "FILE.svg")]
+    plot: Option<PathBuf>,
     #[command(flatten)]
     machine: MachineArgs,
 }
@@ -44,6 +49,19 @@ struct View<'a> {
     dims: Option<Dims>,
 }
 
+impl View<'_> {
+    fn headline(&self) -> String {
+        let ranks = counted(self.placement.places().len(), "rank");
+        let servers = counted(self.placement.servers().len(), "server");
+        let pods = match self.placement.super_pods() {
+            1 => String::new(),
+            pods => format!(" and {pods} super pods"),
+        };
+        format!("Ascend {}: {ranks} in {servers}{pods}", self.chip)
+    }
+}
+
+const MAX_TEXT_CHARS: usize = 64;
 const LINKS_UNKNOWN: &str = "links are unknown: a 2.0 rank table needs --topo-file for them";
 
 /// Prints the machine to `out`.
@@ -63,6 +81,9 @@ pub fn run(args: &TopoArgs, out: &mut dyn Write) -> Result<()> {
             dims: None,
         },
     };
+    if let Some(path) = &args.plot {
+        plot::save(&view, path).with_context(|| format!("--plot {}", path.display()))?;
+    }
     if view.topology.is_none() && !matches!(args.format, Format::Table) {
         eprintln!("note: {LINKS_UNKNOWN}");
     }
@@ -88,4 +109,15 @@ fn address_text(address: Address, protocols: Protocols) -> String {
 
 fn position(on_host: bool) -> &'static str {
     if on_host { "host" } else { "device" }
+}
+
+/// A user's text, cut short, with nothing that a terminal would act on.
+fn shown(text: &str) -> String {
+    let head: String = text.chars().take(MAX_TEXT_CHARS).collect();
+    let cut = if head.len() < text.len() { "..." } else { "" };
+    format!("{}{cut}", head.escape_debug())
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

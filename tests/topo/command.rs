@@ -10,7 +10,7 @@ use super::fixtures::*;
 
 /// Checks the exit status, and returns standard output for 0 and standard error otherwise.
 #[track_caller]
-fn topo(args: &str, status: i32) -> String {
+pub fn topo(args: &str, status: i32) -> String {
     let mut command = cargo_bin_cmd!("jumar");
     command.arg("topo").args(args.split_whitespace());
     let run = command
@@ -226,4 +226,11 @@ fn the_documented_example_is_what_the_command_prints() {
     let args = format!("--rank-table {V2_0} --topo-file {WIRING}");
     let example = format!("$ jumar topo {args}\n{}```", topo(&args, 0));
     assert!(include_str!("../../docs/rank-tables.md").contains(&example));
+}
+
+#[test]
+fn the_documented_csv_is_what_the_command_prints() {
+    let args = "--dims 2 --format csv";
+    let example = format!("$ jumar topo {args}\n{}```", topo(args, 0));
+    assert!(include_str!("../../docs/topologies.md").contains(&example));
 }

@@ -5,22 +5,15 @@ use std::io::{self, Write};
 
 use jumar::topology::{Link, Placement, Shape, Switch, Topology, id_ranges};
 
-use super::{LINKS_UNKNOWN, View, position};
+use super::{LINKS_UNKNOWN, View, position, shown};
 
 const MAX_ROWS: usize = 16;
 /// Up to a full mesh of 16, direct links are listed one by one.
 const MAX_LISTED_LINKS: usize = 128;
-const MAX_TEXT_CHARS: usize = 64;
 
 pub fn write(view: &View, out: &mut dyn Write) -> io::Result<()> {
     let placement = view.placement;
-    let ranks = counted(placement.places().len(), "rank");
-    let servers_text = counted(placement.servers().len(), "server");
-    let pods = match placement.super_pods() {
-        1 => String::new(),
-        pods => format!(" and {pods} super pods"),
-    };
-    writeln!(out, "Ascend {}: {ranks} in {servers_text}{pods}", view.chip)?;
+    writeln!(out, "{}", view.headline())?;
     let reach = match view.topology.map(Topology::is_complete) {
         Some(true) => "every pair of ranks has a link",
         Some(false) => "some pairs of ranks have no link, and must relay",
@@ -161,15 +154,4 @@ fn section<const N: usize>(
         writeln!(out, "{}", cells.join("  ").trim_end())?;
     }
     Ok(())
-}
-
-/// A user's text, cut short, with nothing that a terminal would act on.
-fn shown(text: &str) -> String {
-    let head: String = text.chars().take(MAX_TEXT_CHARS).collect();
-    let cut = if head.len() < text.len() { "..." } else { "" };
-    format!("{}{cut}", head.escape_debug())
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
