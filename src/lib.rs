@@ -30,7 +30,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use algorithms::algorithm_names;
 pub use collective::{Call, Collective};
-pub use comm::{Communicator, Config, Rendezvous, RootInfo, Transport, Window};
+pub use comm::{Blocks, Communicator, Config, Rendezvous, RootInfo, Transfer, Transport, Window};
 pub use half::{bf16, f16};
 pub use jumar_hal::{
     Buffer, Chip, DataType, Element, Error, ErrorKind, Npu, ReduceOp, Result, Slice, Stream,
@@ -46,4 +46,5 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/communicator.md")]
+#[doc = include_str!("../docs/pairs-and-groups.md")]
 struct Manual;

@@ -155,6 +155,17 @@ impl Calls {
         menu.choose(terms.costs, size)
     }
 
+    /// Numbers a collective that has no plan. `enqueue` puts it on `stream`, behind the one given.
+    pub(super) fn enqueue_unplanned(
+        &mut self,
+        stream: &Stream,
+        enqueue: impl FnOnce(u64, StreamRef) -> Result<()>,
+    ) -> Result<()> {
+        enqueue(self.made + 1, self.last_stream.clone())?;
+        (self.made, self.last_stream) = (self.made + 1, stream.downgrade());
+        Ok(())
+    }
+
     /// Numbers a new window on the buffer at `addr`, which `open` then makes.
     pub(super) fn open_window(
         &mut self,
@@ -180,7 +191,7 @@ impl Calls {
     }
 }
 
-fn check_stream(member: &Member, stream: &Stream) -> Result<()> {
+pub(super) fn check_stream(member: &Member, stream: &Stream) -> Result<()> {
     let (rank, own, other) = (member.rank, &member.npu, stream.npu());
     match own == other {
         true => Ok(()),

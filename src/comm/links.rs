@@ -19,7 +19,7 @@ use jumar_hal::{
 use super::bootstrap::{Deposit, Topic};
 use super::host_reduce::HostReduce;
 use super::member::Member;
-use super::paths;
+use super::{pairs, paths};
 use crate::plan::{Notify, Rank};
 
 /// The number of the staging area among the windows.
@@ -54,7 +54,16 @@ pub(super) struct Links {
     bounce: Option<Buffer>,
     host_reduce: Option<HostReduce>,
     is_revoked: bool,
+    /// Further links, each to one peer, which share nothing with these or with each other.
+    channels: HashMap<(Rank, Scope), Links>,
+    scope: Scope,
 }
+
+/// Tells the links between the same two ranks apart. Plans have 0.
+pub(super) type Scope = u8;
+
+/// What one peer may still have imported, and the connection that must outlast it.
+type Remains = (Option<Vec<Owned<RegionId>>>, Link);
 
 /// One window on all ranks: this rank's buffer, and the peers' that it reaches.
 #[derive(Default)]
@@ -83,6 +92,14 @@ fn missing<T>(found: Option<T>) -> Result<T> {
 }
 
 impl Links {
+    /// The links of `scope` to `peer`. They are revoked and closed with these.
+    pub(super) fn channel(&mut self, peer: Rank, scope: Scope) -> &mut Self {
+        self.channels.entry((peer, scope)).or_insert_with(|| Self {
+            scope,
+            ..Self::default()
+        })
+    }
+
     pub(super) fn expose(&mut self, window: u32, buffer: Buffer) {
         self.windows.entry(window).or_default().buffer = Some(buffer);
     }
@@ -99,7 +116,15 @@ impl Links {
     }
 
     /// Gives up everything, once no task of this rank is left.
-    pub(super) fn close(mut self, member: &Member) {
+    pub(super) fn close(self, member: &Member) {
+        let remains = self.release_imports();
+        member.bootstrap.close();
+        for (importer, remains) in remains {
+            Self::deposit(member, importer, None, remains);
+        }
+    }
+
+    fn release_imports(mut self) -> Vec<(Rank, Remains)> {
         self.outgoing.clear();
         let mut exports: HashMap<Rank, Vec<Owned<RegionId>>> = HashMap::default();
         for (_, exposure) in self.windows.drain() {
@@ -110,12 +135,13 @@ impl Links {
         for ((importer, _), (region, _)) in self.incoming.drain() {
             exports.entry(importer).or_default().push(region);
         }
-        member.bootstrap.close();
-        for (importer, link) in std::mem::take(&mut self.connections) {
-            if link.has_exported {
-                Self::deposit(member, importer, None, (exports.remove(&importer), link));
-            }
-        }
+        let own = self
+            .connections
+            .drain()
+            .filter(|(_, link)| link.has_exported);
+        let own = own.map(|(importer, link)| (importer, (exports.remove(&importer), link)));
+        let channels = self.channels.into_values().flat_map(Self::release_imports);
+        own.chain(channels).collect()
     }
 
     fn deposit(member: &Member, importer: Rank, window: Option<u32>, exports: impl Send + 'static) {
@@ -138,6 +164,8 @@ impl Links {
                 .flat_map(|window| window.exports.values());
             let regions = memory.chain(self.incoming.values().map(|(region, _)| region));
             let errors = regions.filter_map(|region| region.deregister().err());
+            let channels = self.channels.values_mut();
+            let errors = errors.chain(channels.filter_map(|channel| channel.revoke().err()));
             let gravest = errors.min_by_key(|error| error.kind() == ErrorKind::Unsupported);
             gravest.map_or(Ok(()), Err)?;
             self.is_revoked = true;
@@ -180,7 +208,7 @@ impl Links {
         if let (Need::Give(..), Some(link)) = (need, self.connections.get_mut(&peer)) {
             link.has_exported = true;
         }
-        let (npu, topic) = (&member.npu, item.topic());
+        let (npu, topic) = (&member.npu, item.topic().within(self.scope));
         let send = |exported: Exported| member.bootstrap.send(peer, topic, exported.0);
         let receive = || {
             member
@@ -224,6 +252,7 @@ impl Links {
     }
 
     fn poll_connection(&mut self, member: &Member, peer: Rank) -> Poll<Result<ConnectionId>> {
+        let topic = Topic::CONNECTION.within(self.scope);
         let link = match self.connections.entry(peer) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => new.insert(Link {
@@ -236,11 +265,9 @@ impl Links {
         let mut state = connection.poll()?;
         if state == ConnectionState::Exchangeable {
             if !std::mem::replace(&mut link.has_sent_record, true) {
-                member
-                    .bootstrap
-                    .send(peer, Topic::CONNECTION, connection.record()?.0);
+                member.bootstrap.send(peer, topic, connection.record()?.0);
             }
-            if let Some(record) = member.bootstrap.receive(peer, Topic::CONNECTION) {
+            if let Some(record) = member.bootstrap.receive(peer, topic) {
                 connection.import(&Exported(record))?;
                 state = connection.poll()?;
             }
@@ -256,7 +283,10 @@ impl Links {
     fn buffer(&mut self, member: &Member, window: u32) -> Result<Buffer> {
         let slot = &mut self.windows.entry(window).or_default().buffer;
         if slot.is_none() && window == STAGING {
-            let bytes = member.terms.staging_bytes as usize;
+            let bytes = match self.scope {
+                0 => member.terms.staging_bytes,
+                _ => pairs::staging_bytes(member),
+            } as usize;
             let staging = member.npu.allocate(DataType::U8, bytes);
             *slot = Some(staging.map_err(|error| error.context("the staging area"))?);
         }

@@ -72,7 +72,7 @@ impl Member {
     }
 
     #[cold]
-    fn poll_joined(&self) -> Poll<Result<()>> {
+    pub(super) fn poll_joined(&self) -> Poll<Result<()>> {
         let _only_one = lock(&self.joining);
         if !self.has_joined.load(Ordering::Acquire) {
             ready!(self.bootstrap.agree(0, &self.terms.signature()))?;

@@ -12,9 +12,11 @@ mod host_reduce;
 mod links;
 mod lower;
 mod member;
+mod pairs;
 mod paths;
 mod prepared;
 mod signature;
+mod subgroup;
 mod window;
 
 use std::fmt;
@@ -26,6 +28,7 @@ pub use self::bootstrap::{Rendezvous, RootInfo};
 use self::calls::Calls;
 pub use self::config::{Config, Transport};
 use self::member::Member;
+pub use self::pairs::{Blocks, Transfer};
 pub use self::window::Window;
 use crate::topology::Topology;
 use crate::{Call, Collective, lock};
@@ -43,7 +46,8 @@ use crate::{Call, Collective, lock};
 pub struct Communicator {
     member: Arc<Member>,
     calls: Arc<Mutex<Calls>>,
-    /// Dropped after the two above, which release this rank's imports unless work is unfinished.
+    pairs: Mutex<pairs::Pairs>,
+    /// Dropped after those above, which release this rank's imports unless work is unfinished.
     _lingering: Option<Box<dyn Send + Sync>>,
     /// Keeps a meeting that this process hosts. It goes last, since that may wait for other ranks.
     _rendezvous: Rendezvous,
@@ -66,6 +70,7 @@ impl Communicator {
             _lingering: member.bootstrap.lingering(),
             member,
             calls,
+            pairs: Mutex::default(),
             _rendezvous: rendezvous.clone(),
         })
     }

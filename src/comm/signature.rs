@@ -103,6 +103,13 @@ impl Terms {
 }
 
 impl Signature {
+    /// For a collective whose counts are compared pair by pair.
+    pub(super) fn without_counts(collective: Collective, dtype: DataType) -> Self {
+        let mut words = [0; WORDS];
+        words[0] = pack([collective as u8, dtype as u8, 0, 0], 0);
+        Self(words)
+    }
+
     /// How messages name call `number`.
     pub(super) fn title(&self, number: u64) -> String {
         match Collective::ALL.get(usize::from(self.0[0] as u8)) {

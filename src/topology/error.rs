@@ -46,6 +46,17 @@ pub enum TopologyError {
         /// Its `local_id`.
         local_id: u32,
     },
+    /// A subset names a rank that the machine lacks.
+    #[error("there is no rank {rank}: the topology has {ranks}")]
+    NoSuchRank {
+        /// The rank.
+        rank: usize,
+        /// How many the machine has.
+        ranks: usize,
+    },
+    /// A subset names a rank twice.
+    #[error("rank {0} is listed twice")]
+    RepeatedRank(usize),
     /// Some ranks cannot reach others, even by relay.
     #[error(
         "the ranks fall into {} parts that no usable link joins: {}{}{omissions}",

@@ -16,8 +16,10 @@ use super::{Link, LinkKind, Placement, Protocols, Switch, TopoFile, TopologyErro
 /// An address, with those of its ports that one edge uses.
 type Terminal = (Address, Vec<String>);
 
+type EdgesByEnds = BTreeMap<(u32, Option<u32>), Vec<usize>>;
+
 /// A rank's connection to a switch.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Attachment {
     /// Equal for one layer, instance, plane and number of ports: such attachments have a path.
     pub switch: u32,
@@ -37,7 +39,7 @@ pub(super) struct Graph {
     /// The peer whose edges each rank has.
     pub peers: Vec<u32>,
     /// Indices into `edges`, by the peers at their ends.
-    edges_by_ends: BTreeMap<(u32, Option<u32>), Vec<usize>>,
+    edges_by_ends: Arc<EdgesByEnds>,
     /// By rank, lower layers first.
     pub attachments: Vec<Vec<Attachment>>,
 }
@@ -57,17 +59,18 @@ impl Graph {
             let peer = ids.find(|id| file.peers.contains(id));
             peer.ok_or(TopologyError::UnknownPeer { rank, local_id })
         });
+        let mut edges_by_ends = EdgesByEnds::new();
+        for (index, edge) in file.edges.iter().enumerate() {
+            let ends = (edge.a.local_id, edge.b.as_ref().map(|b| b.local_id));
+            edges_by_ends.entry(ends).or_default().push(index);
+        }
         let mut graph = Self {
             peers: peers.collect::<Result<_, _>>()?,
             members: Arc::clone(&members),
             edges: Arc::clone(&file.edges),
-            edges_by_ends: BTreeMap::new(),
+            edges_by_ends: Arc::new(edges_by_ends),
             attachments: Vec::new(),
         };
-        for (index, edge) in file.edges.iter().enumerate() {
-            let ends = (edge.a.local_id, edge.b.as_ref().map(|b| b.local_id));
-            graph.edges_by_ends.entry(ends).or_default().push(index);
-        }
         let mut switches = HashMap::new();
         for (member, &peer) in members.iter().zip(&graph.peers) {
             let mut attachments = Vec::new();
@@ -77,6 +80,20 @@ impl Graph {
             graph.attachments.push(attachments);
         }
         Ok(graph)
+    }
+
+    /// The wiring of `ranks`, numbered in that order.
+    pub fn subset(&self, ranks: &[usize]) -> Self {
+        fn pick<T: Clone>(all: &[T], ranks: &[usize]) -> Vec<T> {
+            ranks.iter().map(|&rank| all[rank].clone()).collect()
+        }
+        Self {
+            members: pick(&self.members, ranks).into(),
+            edges: Arc::clone(&self.edges),
+            peers: pick(&self.peers, ranks),
+            edges_by_ends: Arc::clone(&self.edges_by_ends),
+            attachments: pick(&self.attachments, ranks),
+        }
     }
 
     fn attach<'a>(

@@ -24,6 +24,7 @@ mod preset;
 mod rates;
 mod reach;
 mod shape;
+mod subset;
 mod text;
 mod tiers;
 mod tree;
@@ -68,6 +69,7 @@ struct Machine {
     is_listed: bool,
     is_complete: OnceLock<bool>,
     digest: OnceLock<u64>,
+    subsets: subset::Subsets,
 }
 
 #[derive(Debug)]
@@ -98,6 +100,7 @@ impl Topology {
         let wiring = Wiring::Tiers(Tiers {
             preset,
             device_ips: Vec::new(),
+            origins: Vec::new(),
         });
         Self::new(preset.placement(ranks, devices), wiring, false)
     }
@@ -147,7 +150,12 @@ impl Topology {
     }
 
     fn tiered(placement: Placement, preset: Preset, device_ips: Vec<Option<IpAddr>>) -> Self {
-        Self::new(placement, Wiring::Tiers(Tiers { preset, device_ips }), true)
+        let tiers = Tiers {
+            preset,
+            device_ips,
+            origins: Vec::new(),
+        };
+        Self::new(placement, Wiring::Tiers(tiers), true)
     }
 
     fn described(
@@ -172,6 +180,7 @@ impl Topology {
             is_listed,
             is_complete: OnceLock::new(),
             digest: OnceLock::new(),
+            subsets: subset::Subsets::default(),
         }))
     }
 

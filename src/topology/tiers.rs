@@ -98,9 +98,15 @@ pub(super) struct Tiers {
     pub preset: Preset,
     /// The RoCE address of each rank, as far as a table gives them.
     pub device_ips: Vec<Option<IpAddr>>,
+    /// In a subset, the number that each rank has in the whole machine. Else empty.
+    pub origins: Vec<usize>,
 }
 
 impl Tiers {
+    pub fn origin(&self, rank: usize) -> usize {
+        self.origins.get(rank).copied().unwrap_or(rank)
+    }
+
     pub fn address(&self, tier: &Tier, rank: usize, peer: Place) -> Address {
         let port = match tier.kind {
             LinkKind::Switched => FIRST_SWITCH_PORT + u16::from(tier.layer),
@@ -108,7 +114,7 @@ impl Tiers {
         };
         match self.device_ips.get(rank) {
             Some(&Some(ip)) if tier.protocols.contains(LinkProtocol::Roce) => ip.into(),
-            _ => synthetic_address(self.preset.chip(), rank, port),
+            _ => synthetic_address(self.preset.chip(), self.origin(rank), port),
         }
     }
 
@@ -167,6 +173,9 @@ impl Tiers {
 
     pub fn feed(&self, digest: &mut Digest) {
         digest.text(self.preset.name());
+        for &origin in &self.origins {
+            digest.numbers(&[origin as u32]);
+        }
         for ip in &self.device_ips {
             digest.address(ip.map(Address::from).unwrap_or_default());
         }

@@ -11,8 +11,6 @@ use crate::{Device, Error, ErrorKind, Result, StreamId, Task};
 #[derive(Default)]
 pub(super) struct Lanes {
     lanes: Vec<Lane>,
-    /// The entry that was fed last, and when it was admitted.
-    admitted: Option<(u64, Instant)>,
     /// Tasks ever submitted, on all lanes.
     submitted: u64,
 }
@@ -30,8 +28,22 @@ struct Part {
     entry: u64,
     /// The lane's progress at the first task.
     start: u64,
-    is_submitted: bool,
+    /// `None` once all is submitted.
+    cursor: Option<Cursor>,
 }
+
+struct Cursor {
+    /// 0 for the lane's first tasks, then one for each sequel.
+    list: usize,
+    /// How many tasks of that list are submitted.
+    taken: usize,
+    /// When the list was first found pending.
+    since: Option<Instant>,
+}
+
+/// An operation with its ticket, and one of its lanes.
+#[derive(Clone, Copy)]
+struct Work<'a>(&'a dyn Operation, u64, usize);
 
 /// A task that failed on a side lane.
 pub(super) struct LaneFault {
@@ -39,7 +51,8 @@ pub(super) struct LaneFault {
     /// How many entries were enqueued before its own.
     pub(super) entry: u64,
     lane: usize,
-    index: usize,
+    /// Among the entry's tasks on the lane, if the device tells.
+    index: Option<usize>,
 }
 
 impl Lanes {
@@ -60,37 +73,20 @@ impl Lanes {
     ) -> Result<bool> {
         let count = operation.side_lanes();
         self.grow(device, count)?;
-        self.admitted.take_if(|(last, _)| *last != entry);
-        let waited = self
-            .admitted
-            .get_or_insert_with(|| (entry, Instant::now()))
-            .1
-            .elapsed();
         let mut is_all = true;
         for (index, lane) in self.lanes[..count].iter_mut().enumerate() {
             while lane.parts.front().is_some_and(|part| part.entry < retired) {
                 lane.parts.pop_front();
             }
-            let begun = lane.parts.back().filter(|part| part.entry == entry);
-            if begun.is_some_and(|part| part.is_submitted) {
-                continue;
-            }
-            let start = begun.map_or(lane.submitted, |part| part.start);
-            let has_begun = begun.is_some();
-            let Poll::Ready(tasks) = operation.side_tasks(ticket, index, waited)? else {
-                is_all = false;
-                continue;
-            };
-            if !has_begun {
+            let before = lane.submitted;
+            if lane.parts.back().is_none_or(|part| part.entry != entry) {
                 lane.parts.push_back(Part {
                     entry,
-                    start,
-                    is_submitted: false,
+                    start: before,
+                    cursor: Some(Cursor::at(0)),
                 });
             }
-            let before = lane.submitted;
-            let done = (before - start) as usize;
-            is_all &= lane.submit(device, tasks.get(done..).unwrap_or_default())?;
+            is_all &= lane.feed(device, Work(operation, ticket, index))?;
             self.submitted += lane.submitted - before;
         }
         Ok(is_all)
@@ -122,10 +118,13 @@ impl Lanes {
             let part = lane.parts.iter().rfind(|part| part.start <= task);
             let part = part.unwrap_or(last);
             Some(LaneFault {
-                error,
                 entry: part.entry,
                 lane: index,
-                index: task.wrapping_sub(part.start) as usize,
+                index: error
+                    .fault()
+                    .and(task.checked_sub(part.start))
+                    .map(|index| index as usize),
+                error,
             })
         })
     }
@@ -139,32 +138,62 @@ impl Lanes {
 }
 
 impl Lane {
-    /// Submits the rest of the last part, and returns whether all of it fitted.
-    fn submit(&mut self, device: &dyn Device, mut rest: &[Task]) -> Result<bool> {
-        while !rest.is_empty() {
-            // SAFETY: as for the main tasks, which finish last. The queue destroys the lanes
-            // before it lets go of an unfinished entry.
-            let taken = unsafe { device.submit(self.stream, rest) }?;
-            if taken == 0 {
+    /// Submits more of the last part, and returns whether that was all.
+    fn feed(&mut self, device: &dyn Device, work: Work<'_>) -> Result<bool> {
+        let Some(part) = self.parts.back_mut() else {
+            return Ok(true);
+        };
+        while let Some(cursor) = &mut part.cursor {
+            let waited = cursor.since.map_or(Duration::ZERO, |since| since.elapsed());
+            let Poll::Ready(list) = work.list(cursor.list, waited)? else {
+                cursor.since.get_or_insert_with(Instant::now);
                 return Ok(false);
+            };
+            while let Some(rest @ [_, ..]) = list.and_then(|tasks| tasks.get(cursor.taken..)) {
+                // SAFETY: as for the main tasks, which finish last. The queue destroys the lanes
+                // before it lets go of an unfinished entry.
+                let taken = unsafe { device.submit(self.stream, rest) }?;
+                if taken == 0 {
+                    return Ok(false);
+                }
+                self.submitted += taken as u64;
+                cursor.taken += taken;
             }
-            self.submitted += taken as u64;
-            rest = &rest[taken..];
-        }
-        if let Some(part) = self.parts.back_mut() {
-            part.is_submitted = true;
+            part.cursor = list.map(|_| Cursor::at(cursor.list + 1));
         }
         Ok(true)
+    }
+}
+
+impl Cursor {
+    fn at(list: usize) -> Self {
+        Self {
+            list,
+            taken: 0,
+            since: None,
+        }
+    }
+}
+
+impl<'a> Work<'a> {
+    fn list(self, list: usize, waited: Duration) -> Result<Poll<Option<&'a [Task]>>> {
+        let Self(operation, ticket, lane) = self;
+        match list.checked_sub(1) {
+            None => Ok(operation.side_tasks(ticket, lane, waited)?.map(Some)),
+            Some(index) => operation.side_sequel(ticket, lane, index, waited),
+        }
     }
 }
 
 impl LaneFault {
     /// Lets the operation that the task belongs to add to the error.
     pub(super) fn explained_by(self, operation: &dyn Operation, ticket: u64) -> Error {
-        let task: Option<&Task> = match operation.side_tasks(ticket, self.lane, Duration::ZERO) {
-            Ok(Poll::Ready(tasks)) => tasks.get(self.index),
+        let work = Work(operation, ticket, self.lane);
+        let lists = (0..).map_while(|list| match work.list(list, Duration::ZERO) {
+            Ok(Poll::Ready(tasks)) => tasks,
             _ => None,
-        };
+        });
+        let task = self.index.and_then(|index| lists.flatten().nth(index));
         operation.explain(ticket, self.error, task)
     }
 }

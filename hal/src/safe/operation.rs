@@ -43,6 +43,19 @@ pub trait Operation: Send + Sync {
         Ok(Poll::Ready(&[]))
     }
 
+    /// More tasks of a side lane, for one that cannot know them all at once. Sequels are polled in
+    /// turn, from `index` 0 until one is `None`, each when all before it is submitted. `waited` is
+    /// the time since then. Like the first tasks, a sequel that is ready stays the same.
+    fn side_sequel(
+        &self,
+        _ticket: u64,
+        _lane: usize,
+        _index: usize,
+        _waited: Duration,
+    ) -> Result<Poll<Option<&[Task]>>> {
+        Ok(Poll::Ready(None))
+    }
+
     /// An error from elsewhere that makes it pointless to wait, such as a peer's failure.
     fn doomed(&self, _ticket: u64) -> Option<Error> {
         None

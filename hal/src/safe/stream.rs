@@ -254,13 +254,13 @@ impl Stream {
         unsafe { self.enqueue(operation, ticket, buffers) }
     }
 
-    /// [`Stream::enqueue_behind`] with any number of buffers.
+    /// [`Stream::enqueue_behind`] with any number of earlier streams and of buffers.
     ///
     /// # Safety
     /// As for [`Stream::enqueue`].
     pub unsafe fn enqueue_many<'a>(
         &self,
-        (earlier, timeout): (&StreamRef, Duration),
+        (earlier, timeout): (&[StreamRef], Duration),
         operation: Arc<dyn Operation>,
         ticket: u64,
         buffers: impl IntoIterator<Item = &'a Buffer>,
@@ -269,7 +269,10 @@ impl Stream {
             .into_iter()
             .map(|buffer| self.0.lease_one(buffer).map(Some));
         let leases = Leases::Many(leases.collect::<Result<_>>()?);
-        self.follow(earlier, timeout)?;
+        host_task::refuse()?;
+        earlier
+            .iter()
+            .try_for_each(|other| self.follow(other, timeout))?;
         self.0.push(Entry::new(operation, ticket, leases))
     }
 
@@ -346,10 +349,21 @@ impl Stream {
 }
 
 impl StreamRef {
+    /// Whether the stream still exists.
+    pub fn is_alive(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+
     /// Whether this names `stream`.
     #[inline]
     pub fn is(&self, stream: &Stream) -> bool {
         self.0.as_ptr() == Arc::as_ptr(&stream.0)
+    }
+}
+
+impl PartialEq for StreamRef {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.ptr_eq(&other.0)
     }
 }
 

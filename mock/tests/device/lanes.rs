@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use jumar_hal::{
     Buffer, DataType, Error, ErrorKind, MAX_SIDE_LANES, NotifyId, Npu, Operation, Owned, ReduceOp,
-    Reduction, Result, Stream, StreamRef, Task,
+    Reduction, Result, Stream, Task,
 };
 
 use crate::{LONG, eventually, one_npu};
@@ -64,7 +64,7 @@ impl Forked {
 
     fn enqueue(self: &Arc<Self>, stream: &Stream, buffer: &Buffer) -> Result<()> {
         // SAFETY: the tasks name only `buffer` and notifies that outlive the stream's work.
-        unsafe { stream.enqueue_many((&StreamRef::default(), LONG), self.clone(), 7, [buffer]) }
+        unsafe { stream.enqueue_many((&[], LONG), self.clone(), 7, [buffer]) }
     }
 }
 

@@ -107,6 +107,10 @@ impl Custody {
         state.kept.remove(&importer);
     }
 
+    pub(super) fn has_closed(&self, rank: Rank) -> bool {
+        lock(&self.0).closed.contains(&rank)
+    }
+
     /// Stops keeping the exports of `owner` for other processes.
     pub(super) fn cut_off(&self, owner: Rank) {
         let state = &mut *lock(&self.0);

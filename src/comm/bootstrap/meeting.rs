@@ -1,6 +1,6 @@
 //! The board and the mailboxes of one communicator, in this process.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -11,7 +11,7 @@ use jumar_hal::{Error, ErrorKind, Result};
 use super::board::Board;
 use super::custody::{Custody, Deposit};
 use super::sheet::Sheet;
-use super::{Bootstrap, Topic};
+use super::{Bootstrap, Rendezvous, Topic, Venue};
 use crate::comm::signature::Signature;
 use crate::lock;
 use crate::plan::Rank;
@@ -21,6 +21,13 @@ pub(super) struct Meeting {
     pub(super) failure: OnceLock<Error>,
     places: Box<[Place]>,
     custody: Arc<Custody>,
+    /// By their members, the groups that some have yet to join, oldest first.
+    forming: Mutex<HashMap<Arc<[Rank]>, VecDeque<Forming>>>,
+}
+
+struct Forming {
+    meeting: Arc<Meeting>,
+    vacant: u32,
 }
 
 #[derive(Default)]
@@ -48,7 +55,31 @@ impl Meeting {
             failure: OnceLock::new(),
             places: (0..ranks).map(|_| Place::default()).collect(),
             custody: Arc::default(),
+            forming: Mutex::default(),
         }))
+    }
+
+    /// Seats `rank` of a group in the oldest meeting of these `members` that it has not joined.
+    pub(super) fn seat_among(&self, members: &Arc<[Rank]>, rank: Rank) -> Result<Seat> {
+        let (mut forming, ranks) = (lock(&self.forming), members.len() as u32);
+        let groups = forming.entry(Arc::clone(members)).or_default();
+        let index = groups.partition_point(|group| {
+            let place = &group.meeting.places[rank as usize];
+            place.is_taken.load(Ordering::Acquire)
+        });
+        if index == groups.len() {
+            groups.push_back(Forming {
+                meeting: Self::new(ranks, Sheet::private)?,
+                vacant: ranks,
+            });
+        }
+        let seat = groups[index].meeting.take_seat(rank, ranks)?;
+        groups[index].vacant -= 1;
+        groups.pop_front_if(|oldest| oldest.vacant == 0);
+        if groups.is_empty() {
+            forming.remove(members);
+        }
+        Ok(seat)
     }
 
     /// Seats `rank`, which takes the communicator to have `ranks`.
@@ -141,6 +172,14 @@ impl Bootstrap for Seat {
     fn left_before(&self, number: u64) -> Option<Rank> {
         let (rank, last) = self.meeting.board.first_leaver()?;
         (last < number).then_some(rank)
+    }
+
+    fn has_closed(&self, rank: Rank) -> bool {
+        self.meeting.custody.has_closed(rank)
+    }
+
+    fn subgroup(&self, members: Arc<[Rank]>) -> Rendezvous {
+        Rendezvous(Venue::Part(Arc::clone(&self.meeting), members))
     }
 
     fn absent(&self, number: u64) -> (u64, Vec<Rank>) {

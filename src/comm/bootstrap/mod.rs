@@ -19,7 +19,7 @@ pub(super) use self::custody::Deposit;
 use self::meeting::Meeting;
 use self::sheet::Sheet;
 pub use self::tcp::RootInfo;
-use self::tcp::{Host, Invitation, RemoteSeat, own_address};
+use self::tcp::{Branch, Directions, Host, Invitation, RemoteSeat, own_address};
 use super::signature::Signature;
 use crate::plan::Rank;
 use crate::topology::{RankTable, Topology};
@@ -45,6 +45,10 @@ enum Venue {
         job: u64,
         host: Arc<OnceLock<Host>>,
     },
+    /// Some ranks of a meeting in this process.
+    Part(Arc<Meeting>, Arc<[Rank]>),
+    /// Some ranks of a meeting over TCP.
+    Branch(Arc<Branch>),
 }
 
 /// What a message is about. Each ordered pair of ranks uses a topic once.
@@ -89,6 +93,12 @@ pub(super) trait Bootstrap: Send + Sync {
 
     /// A rank that has left and will never make call `number`.
     fn left_before(&self, number: u64) -> Option<Rank>;
+
+    /// Whether `rank` has closed or is gone. If so, all that it sent to this rank has come.
+    fn has_closed(&self, rank: Rank) -> bool;
+
+    /// Where the next group of these ranks meets. This rank is one of them.
+    fn subgroup(&self, members: Arc<[Rank]>) -> Rendezvous;
 
     /// The earliest call up to `number` that some ranks have not reached, and those ranks.
     fn absent(&self, number: u64) -> (u64, Vec<Rank>);
@@ -150,11 +160,9 @@ impl Rendezvous {
                 "the address is {address}, expected one of rank 0's host and a port from 1 to 65535"
             )));
         }
-        // FNV-1a, which is the same in every build.
-        let mix = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
         Ok(Self(Venue::Table {
             address,
-            job: job.bytes().fold(0xcbf2_9ce4_8422_2325, mix),
+            job: fingerprint(job.bytes()),
             host: Arc::default(),
         }))
     }
@@ -172,6 +180,8 @@ impl Rendezvous {
                 let meeting = meeting.get_or_init(|| Meeting::new(ranks, Sheet::private));
                 return Ok(Box::new(meeting.clone()?.take_seat(rank, ranks)?));
             }
+            Venue::Part(whole, members) => return Ok(Box::new(whole.seat_among(members, rank)?)),
+            Venue::Branch(branch) => return Ok(Box::new(branch.attend(rank, timeout)?)),
             Venue::Host(host) => host.invitation(),
             Venue::Guest(root_info) => root_info.0,
             Venue::Table { address, job, host } => {
@@ -184,9 +194,15 @@ impl Rendezvous {
                 invitation
             }
         };
-        let seat = RemoteSeat::dial(invitation, rank, ranks, timeout)?;
+        let seat = RemoteSeat::dial(Directions::Known(invitation), rank, ranks, timeout)?;
         Ok(Box::new(seat))
     }
+}
+
+/// FNV-1a, which is the same in every build.
+fn fingerprint(bytes: impl Iterator<Item = u8>) -> u64 {
+    let mix = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    bytes.fold(0xcbf2_9ce4_8422_2325, mix)
 }
 
 fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
@@ -202,12 +218,23 @@ impl Topic {
     pub(super) const fn new(class: u32, index: u32) -> Self {
         Self((class as u64) << 32 | index as u64)
     }
+
+    /// The same topic for another set of links. Classes are below 2^16.
+    pub(super) const fn within(self, scope: u8) -> Self {
+        Self(self.0 | (scope as u64) << 48)
+    }
+
+    /// The invitation to the group with this fingerprint.
+    const fn of_group(fingerprint: u64) -> Self {
+        Self(1 << 63 | fingerprint)
+    }
 }
 
 impl fmt::Debug for Rendezvous {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Venue::InProcess(_) => f.write_str("Rendezvous(in process)"),
+            Venue::Part(..) | Venue::Branch(_) => f.write_str("Rendezvous(subgroup)"),
             Venue::Host(host) => write!(f, "Rendezvous(host of {:?})", RootInfo(host.invitation())),
             Venue::Guest(root_info) => write!(f, "Rendezvous({root_info:?})"),
             Venue::Table {

@@ -40,6 +40,8 @@ pub(super) struct Hall {
     unanswered: Vec<(Rank, u64, Signature)>,
     /// The latest news of each kind that all guests have had.
     told: [Option<Message>; 4],
+    /// The ranks that have released all their imports, or are gone.
+    closed: Vec<Rank>,
     inquest: Option<Inquest>,
 }
 
@@ -128,6 +130,9 @@ impl Hall {
         guest.tell(&Message::Welcome(board));
         self.told.iter().flatten().for_each(|news| guest.tell(news));
         guest.deliver_mail();
+        for &rank in &self.closed {
+            guest.tell(&Message::Closed(rank));
+        }
         self.guests.insert(hello.rank, guest);
         self.vacant -= 1;
         Ok(())
@@ -203,6 +208,7 @@ impl Hall {
         let guest = self.guests.get_mut(&rank);
         if guest.is_some_and(|guest| !mem::replace(&mut guest.has_closed, true)) {
             let news = Message::Closed(rank);
+            self.closed.push(rank);
             self.guests.values().for_each(|guest| guest.tell(&news));
         }
     }

@@ -1,8 +1,8 @@
 //! A rank's connection to the host. One thread dials and then reads, and another writes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, BufReader};
-use std::net::{Shutdown, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, Weak};
 use std::thread;
@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use jumar_hal::{Error, ErrorKind, Result};
 
 use super::wire::{Hello, MAX_BYTES, Message, invalid};
-use super::{Invitation, process_tag, spawn};
+use super::{Directions, Invitation, process_tag, spawn};
 use crate::comm::bootstrap::Topic;
 use crate::comm::bootstrap::board::Board;
 use crate::comm::bootstrap::custody::Custody;
@@ -19,6 +19,7 @@ use crate::comm::bootstrap::sheet::{Locator, Sheet};
 use crate::lock;
 use crate::plan::Rank;
 
+const MAIL_PERIOD: Duration = Duration::from_millis(1);
 const REDIAL_PERIOD: Duration = Duration::from_millis(20);
 /// The longest that one attempt to connect, or a wait for the host's answer, may take.
 pub(super) const PATIENCE: Duration = Duration::from_secs(5);
@@ -27,11 +28,15 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 pub(super) type Outbox = Arc<Sender<Message>>;
 
 pub(super) struct Line {
-    invitation: Invitation,
-    pub(super) hello: Hello,
+    /// Where the meeting is that this one descends from, or else this one.
+    pub(super) origin: SocketAddr,
+    /// Where the host is, once that is known.
+    address: OnceLock<SocketAddr>,
+    pub(super) rank: Rank,
+    ranks: u32,
     started: Instant,
     pub(super) timeout: Duration,
-    outbox: Weak<Sender<Message>>,
+    pub(super) outbox: Weak<Sender<Message>>,
     /// Set with the seat, if this process can map it.
     pub(super) board: OnceLock<Board>,
     /// Set with the seat.
@@ -48,6 +53,8 @@ pub(super) struct State {
     pub(super) has_left: bool,
     /// The host knows that this rank has left, or will never know.
     pub(super) is_done: bool,
+    /// No more messages will come.
+    pub(super) has_ended: bool,
     is_dropped: bool,
     /// While its hello has no answer.
     greeting: Option<Arc<TcpStream>>,
@@ -61,6 +68,10 @@ pub(super) struct State {
     pub(super) mail: HashMap<(Rank, Topic), Vec<u8>>,
     /// The calls that the host was asked about, and whether it has agreed.
     pub(super) asked: HashMap<u64, bool>,
+    /// The ranks whose closing has come over this line, behind their mail.
+    pub(super) closed: HashSet<Rank>,
+    /// How many groups this rank has joined, by the fingerprint of their members.
+    pub(super) groups: HashMap<u64, u64>,
     pub(super) first_leaver: Option<(Rank, u64)>,
     pub(super) absent: (u64, Vec<Rank>),
 }
@@ -83,7 +94,7 @@ fn custody_of(board: Locator) -> Arc<Custody> {
 impl Line {
     /// Starts to dial, and does not wait for the host.
     pub(super) fn dial(
-        invitation: Invitation,
+        directions: Directions,
         rank: Rank,
         ranks: u32,
         timeout: Duration,
@@ -91,14 +102,12 @@ impl Line {
         let (outbox, queued) = mpsc::channel();
         let outbox = Arc::new(outbox);
         let line = Arc::new(Self {
-            invitation,
-            hello: Hello {
-                key: invitation.key,
-                rank,
-                ranks,
-                timeout_ms: timeout.as_millis().try_into().unwrap_or(u64::MAX),
-                process: process_tag(),
-            },
+            origin: directions.origin(),
+            address: directions
+                .address()
+                .map_or_else(OnceLock::new, OnceLock::from),
+            rank,
+            ranks,
             started: Instant::now(),
             timeout,
             outbox: Arc::downgrade(&outbox),
@@ -110,9 +119,11 @@ impl Line {
         });
         let reader = Arc::clone(&line);
         spawn("jumar-reader", move || {
-            let end = reader.run(queued);
+            let end = reader.run(directions, queued);
             reader.failure.get_or_init(|| end);
-            lock(&reader.state).is_done = true;
+            let mut state = lock(&reader.state);
+            (state.is_done, state.has_ended) = (true, true);
+            drop(state);
             reader.changed.notify_all();
             reader
                 .custody
@@ -132,9 +143,10 @@ impl Line {
     }
 
     /// Returns why the line ended.
-    fn run(&self, queued: Receiver<Message>) -> Error {
-        let socket = match self.take_seat() {
-            Ok(socket) => socket,
+    fn run(&self, directions: Directions, queued: Receiver<Message>) -> Error {
+        let seat = |it: Invitation| Ok((it.address, self.take_seat(it)?));
+        let (address, socket) = match self.await_invitation(directions).and_then(seat) {
+            Ok(seated) => seated,
             Err(error) => return error,
         };
         let writing = Arc::clone(&socket);
@@ -147,13 +159,13 @@ impl Line {
         }
         let mut reader = BufReader::new(&*socket);
         let why = loop {
-            let message = Message::read(&mut reader, MAX_BYTES, self.hello.ranks);
+            let message = Message::read(&mut reader, MAX_BYTES, self.ranks);
             if let Err(why) = message.and_then(|message| self.note(message)) {
                 break why;
             }
         };
         let _ = socket.shutdown(Shutdown::Both);
-        let (rank, address) = (self.hello.rank, self.invitation.address);
+        let rank = self.rank;
         let why = match why.kind() {
             io::ErrorKind::UnexpectedEof => "the connection ended".into(),
             _ => why.to_string(),
@@ -169,9 +181,24 @@ impl Line {
         }
     }
 
-    fn take_seat(&self) -> Result<Arc<TcpStream>> {
+    fn await_invitation(&self, directions: Directions) -> Result<Invitation> {
         loop {
-            let greeted = self.greet();
+            if let Some(invitation) = directions.invitation()? {
+                self.address.get_or_init(|| invitation.address);
+                return Ok(invitation);
+            }
+            let state = lock(&self.state);
+            if state.is_dropped || self.is_overdue() {
+                return Err(self.unseated(&state));
+            }
+            drop(state);
+            thread::sleep((self.started.elapsed() / 4).clamp(MAIL_PERIOD, REDIAL_PERIOD));
+        }
+    }
+
+    fn take_seat(&self, invitation: Invitation) -> Result<Arc<TcpStream>> {
+        loop {
+            let greeted = self.greet(invitation);
             let mut state = lock(&self.state);
             state.greeting = None;
             let obstacle = match greeted {
@@ -186,7 +213,7 @@ impl Line {
             };
             let is_final = match obstacle.kind() {
                 // A root info is made by a host that listens already.
-                io::ErrorKind::ConnectionRefused => !self.invitation.is_from_table,
+                io::ErrorKind::ConnectionRefused => !invitation.is_from_table,
                 kind => kind == io::ErrorKind::InvalidData,
             };
             if obstacle.kind() != io::ErrorKind::WouldBlock {
@@ -201,8 +228,8 @@ impl Line {
     }
 
     /// Connects, says hello, and reads the answer.
-    fn greet(&self) -> io::Result<(Arc<TcpStream>, Message)> {
-        let address = self.invitation.address;
+    fn greet(&self, invitation: Invitation) -> io::Result<(Arc<TcpStream>, Message)> {
+        let address = invitation.address;
         let socket = Arc::new(TcpStream::connect_timeout(&address, PATIENCE)?);
         let mut state = lock(&self.state);
         // With nobody listening, the system may pick the same port for this end, and join the two.
@@ -215,8 +242,15 @@ impl Line {
         socket.set_write_timeout(Some(self.timeout))?;
         let left = self.timeout.saturating_sub(self.started.elapsed());
         socket.set_read_timeout(Some(left.max(REDIAL_PERIOD)))?;
-        Message::Hello(self.hello).write(&*socket)?;
-        let answer = Message::read(&*socket, MAX_BYTES, self.hello.ranks)?;
+        let hello = Hello {
+            key: invitation.key,
+            rank: self.rank,
+            ranks: self.ranks,
+            timeout_ms: self.timeout.as_millis().try_into().unwrap_or(u64::MAX),
+            process: process_tag(),
+        };
+        Message::Hello(hello).write(&*socket)?;
+        let answer = Message::read(&*socket, MAX_BYTES, self.ranks)?;
         socket.set_read_timeout(None)?;
         Ok((socket, answer))
     }
@@ -226,10 +260,14 @@ impl Line {
     }
 
     pub(super) fn unseated(&self, state: &State) -> Error {
-        let (rank, address) = (self.hello.rank, self.invitation.address);
+        let rank = self.rank;
         let within = match self.is_overdue() {
             true => format!(" within {:?}", self.timeout),
             false => String::new(),
+        };
+        let Some(address) = self.address.get() else {
+            let error = format!("joining: rank 0 has not joined{within}; rank {rank} waited");
+            return ErrorKind::Timeout.because(error).with_rank(0);
         };
         let why = match &state.obstacle {
             Some(error) if error.kind() != io::ErrorKind::UnexpectedEof => error.to_string(),
@@ -241,15 +279,15 @@ impl Line {
     }
 
     fn settle(&self, board: Locator, has_left: bool) {
-        if let Some(sheet) = Sheet::open(board, self.hello.ranks) {
+        if let Some(sheet) = Sheet::open(board, self.ranks) {
             self.board.get_or_init(|| Board(sheet));
         }
         let custody = self.custody.get_or_init(|| custody_of(board));
-        custody.note_resident(self.hello.rank, has_left);
+        custody.note_resident(self.rank, has_left);
     }
 
     fn note(&self, message: Message) -> io::Result<()> {
-        let (rank, state) = (self.hello.rank, || lock(&self.state));
+        let (rank, state) = (self.rank, || lock(&self.state));
         match (message, self.custody.get()) {
             (Message::Mail(from, topic, bytes), _) => {
                 drop(state().mail.insert((from, topic), bytes))
@@ -278,7 +316,10 @@ impl Line {
                 drop(self.outbox.upgrade().map(|it| it.send(Message::RollCall)))
             }
             (Message::Released(by, window), Some(custody)) => custody.release(rank, by, window),
-            (Message::Closed(by), Some(custody)) => custody.close(by),
+            (Message::Closed(by), Some(custody)) => {
+                state().closed.insert(by);
+                custody.close(by);
+            }
             _ => return Err(invalid("it sent a message out of turn")),
         }
         Ok(())

@@ -1,6 +1,8 @@
 //! The meeting over TCP. One process keeps it (`hall`) behind a listener (`host`), and each rank
-//! has a seat (`remote`) at the end of a connection to that (`line`).
+//! has a seat (`remote`) at the end of a connection to that (`line`). A subgroup is a meeting of
+//! its own (`branch`).
 
+mod branch;
 mod hall;
 mod host;
 mod line;
@@ -14,6 +16,7 @@ use std::sync::LazyLock;
 
 use jumar_hal::{ErrorKind, Result};
 
+pub(super) use self::branch::{Branch, Directions};
 pub(super) use self::host::Host;
 pub(super) use self::remote::RemoteSeat;
 pub use self::root_info::RootInfo;

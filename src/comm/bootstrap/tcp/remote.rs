@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 
 use jumar_hal::{Error, Result};
 
-use super::Invitation;
 use super::line::{Line, Outbox, PATIENCE};
 use super::wire::Message;
-use crate::comm::bootstrap::{Bootstrap, Deposit, Topic};
+use super::{Branch, Directions};
+use crate::comm::bootstrap::{Bootstrap, Deposit, Rendezvous, Topic, Venue};
 use crate::comm::signature::Signature;
 use crate::lock;
 use crate::plan::Rank;
@@ -39,12 +39,12 @@ struct Lingering {
 impl RemoteSeat {
     /// Starts to dial, and does not wait for the host.
     pub(in crate::comm::bootstrap) fn dial(
-        invitation: Invitation,
+        directions: Directions,
         rank: Rank,
         ranks: u32,
         timeout: Duration,
     ) -> Result<Self> {
-        let (line, outbox) = Line::dial(invitation, rank, ranks, timeout)?;
+        let (line, outbox) = Line::dial(directions, rank, ranks, timeout)?;
         let dialling = Arc::new(Dialling(Arc::clone(&line)));
         Ok(Self {
             line,
@@ -54,7 +54,7 @@ impl RemoteSeat {
     }
 
     fn rank(&self) -> Rank {
-        self.line.hello.rank
+        self.line.rank
     }
 
     /// If the writer has ended, the reader reports why.
@@ -176,6 +176,14 @@ impl Bootstrap for RemoteSeat {
     fn left_before(&self, number: u64) -> Option<Rank> {
         let (rank, last) = lock(&self.line.state).first_leaver?;
         (last < number).then_some(rank)
+    }
+
+    fn has_closed(&self, rank: Rank) -> bool {
+        lock(&self.line.state).closed.contains(&rank)
+    }
+
+    fn subgroup(&self, members: Arc<[Rank]>) -> Rendezvous {
+        Rendezvous(Venue::Branch(Arc::new(Branch::new(&self.line, members))))
     }
 
     fn absent(&self, number: u64) -> (u64, Vec<Rank>) {
