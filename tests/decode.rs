@@ -229,3 +229,24 @@ fn bad_input_is_named_with_what_was_expected() {
     refused(&["sqe", "00", "--chip", "310"], "expected one of 950, 910-93, 910b");
     refused(&["wqe", "00"], "sqe, cqe, ub-wqe, ub-cqe, roce-wqe, roce-cqe");
 }
+
+#[test]
+fn ccu_instructions_show_their_fields_and_their_text() {
+    let load = zero_filled("01008b060400", 32);
+    let report = json(&["ccu", &load]);
+    assert_eq!(report["name"], "LoadSqeArgsToXn");
+    let fields = json!([
+        {"name": "xnId", "bit_offset": 16, "bit_width": 16, "value": 1675},
+        {"name": "sqeArgsId", "bit_offset": 32, "bit_width": 16, "value": 4},
+    ]);
+    assert_eq!(report["fields"], fields);
+    assert_has_row(&text(&["ccu", &load]), "LoadSqeArgsToXn xn1675 = arg4");
+
+    let unknown = zero_filled("0308", 32);
+    let refusal = "there is no instruction of type 1 with code 3";
+    assert_eq!(json(&["ccu", &unknown])["refusal"], refusal);
+    let listing = "    0  LoadSqeArgsToXn xn1675 = arg4\n    1  unknown 0x0803\n";
+    assert_eq!(text(&["ccu", &load, &unknown]), listing);
+    assert!(error(&["ccu", &load, "00"]).contains("in instruction 1: got 1 byte"));
+    assert!(error(&["ccu", &load, "--chip", "910b"]).contains("the 910b has no ccu"));
+}

@@ -1,6 +1,6 @@
 //! Why a value has no bytes, or bytes have no value.
 
-use crate::{Chip, DataType, Reduction};
+use crate::{Chip, DataType, ReduceOp, Reduction};
 
 /// A value that a descriptor cannot hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -26,6 +26,16 @@ pub enum EncodeError {
         engine: &'static str,
         reduction: Reduction,
     },
+    #[error("{engine} has no {reduction} that gives {output}")]
+    Conversion {
+        engine: &'static str,
+        reduction: Reduction,
+        output: DataType,
+    },
+    #[error("{size} bytes are above the {max} that one launch may move")]
+    TooLong { size: u64, max: u64 },
+    #[error(transparent)]
+    Refused(DecodeError),
 }
 
 /// Bytes that a chip would refuse, or that the model does not execute.
@@ -76,6 +86,14 @@ pub enum DecodeError {
     MessageLength { msg_len: u32, len: u32 },
     #[error("token_en is 0, but every segment asks for its token value")]
     NoToken,
+    #[error("there is no instruction of type {type} with code {code}")]
+    Instruction { r#type: u16, code: u16 },
+    #[error("the CCU has no {op} with dataType {type_code} and castEn {cast_code}")]
+    SliceReduce {
+        op: ReduceOp,
+        type_code: u8,
+        cast_code: u8,
+    },
 }
 
 /// Checks that decoders share.

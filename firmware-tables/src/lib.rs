@@ -2,9 +2,9 @@
 //!
 //! Each descriptor's layout is declared once and serves two views:
 //!
-//! - The **typed** view ([`stars`], [`ub`], [`roce`]) is for drivers and device models. It neither
-//!   allocates nor walks a table. `encode` refuses what the bytes cannot say. `decode` refuses what
-//!   a chip would, and what the model does not execute.
+//! - The **typed** view ([`stars`], [`ub`], [`roce`], [`ccu`]) is for drivers and device models. It
+//!   neither allocates nor walks a table. `encode` refuses what the bytes cannot say. `decode`
+//!   refuses what a chip would, and what the model does not execute.
 //! - The **field** view ([`descriptor`]) is for tools and tests. It reads and writes any value of
 //!   any field, by name.
 //!
@@ -20,6 +20,7 @@
 //! ```
 #![no_std]
 
+pub mod ccu;
 mod chip;
 pub mod descriptor;
 mod element;

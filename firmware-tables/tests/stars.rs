@@ -192,7 +192,8 @@ fn malformed_sqes_are_refused_with_the_reason() {
         let error = Sqe::decode(chip, &altered(chip, name, changes)[0]).unwrap_err();
         assert_eq!(error.to_string(), reason);
     };
-    refused(A5, "ccu-launch", &[], "SQE type 16 is unknown or not modelled");
+    refused(A5, "ccu-launch", &[("sqe_length", 0)], "sqe_length is 0, but must be 1");
+    refused(A2, "sdma", &[("type", 16)], "SQE type 16 is unknown or not modelled");
     refused(A2, "sdma", &[("type", 9)], "SQE type 9 is unknown or not modelled");
     refused(A5, "notify-wait", &[("ptr_mode", 1)], "ptr_mode is 1, which is not modelled");
     refused(A2, "sdma", &[("ptr_mode", 1)], "ptr_mode is 1, which is not modelled");

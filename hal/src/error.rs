@@ -119,6 +119,17 @@ pub enum FaultStatus {
     Ub(ub::Status),
     /// The status of a RoCE completion.
     Roce(roce::Status),
+    /// The context of a CCU mission.
+    Ccu {
+        /// The die.
+        die: u8,
+        /// The mission.
+        mission: u8,
+        /// The id of the instruction at which it stopped.
+        instruction: u16,
+        /// One of [`jumar_tables::ccu::status`].
+        status: u16,
+    },
     /// The code that the vendor's runtime reported.
     Runtime(i32),
     /// A host function panicked.

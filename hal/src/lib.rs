@@ -7,11 +7,12 @@
 //! - [`Npu`], [`Buffer`] and [`Stream`] are the safe layer, written once above any `Device`. They
 //!   free resources on drop, and keep memory alive under the tasks that use it.
 //!
-//! [`vendor`] is the backend for real devices.
+//! [`vendor`] is the backend for real devices, and [`ccu`] runs programs on the 950's CCU.
 //!
 //! The `conformance` feature adds the suite that defines what a backend must do, and the `mockall`
 //! feature a `MockDevice` whose answers a unit test can script.
 
+pub mod ccu;
 #[cfg(feature = "conformance")]
 pub mod conformance;
 mod device;
@@ -25,11 +26,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 #[cfg(feature = "mockall")]
 pub use device::MockDevice;
 pub use device::{
-    Access, Capabilities, ConnectionConfig, ConnectionId, Costs, CountingNotifyId, Device,
-    DeviceAddr, DeviceInfo, EventId, Exported, HostFunction, HostFunctionId, ImportId, JettyConfig,
-    Memory, Notifies, NotifyId, PathCapabilities, PathKind, PinnedSpan, QueuePairConfig,
-    Reductions, RegionId, RemoteAddr, RemoteNotify, Span, StreamId, Streams, Task, TpAttributes,
-    TpHandle, TpProtocol, TpQuery, TpReply, TpRequest, Transport, UbPort,
+    Access, Capabilities, Ccu, CcuDie, ConnectionConfig, ConnectionId, Costs, CountingNotifyId,
+    Device, DeviceAddr, DeviceInfo, EventId, Exported, HostFunction, HostFunctionId, ImportId,
+    JettyConfig, Memory, Notifies, NotifyId, PathCapabilities, PathKind, PinnedSpan,
+    QueuePairConfig, Reductions, RegionId, RemoteAddr, RemoteNotify, Span, StreamId, Streams, Task,
+    TpAttributes, TpHandle, TpProtocol, TpQuery, TpReply, TpRequest, Transport, UbPort,
 };
 pub use error::{Error, ErrorKind, Fault, FaultStatus, Result};
 pub use jumar_tables::stars::{CountCondition, CountUpdate};

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use jumar_tables::ccu::{self, INSTRUCTION_BYTES, Instruction, Launch};
 use jumar_tables::descriptor::{Descriptor, IdentifyError, Kind};
 use jumar_tables::{Chip, DecodeError, SLOT_BYTES, Slot, roce, slot_from_bytes, stars, ub};
 use serde::Serialize;
@@ -16,7 +17,7 @@ const FORMAT_VERSION: u32 = 1;
 
 #[derive(clap::Args)]
 pub struct DecodeArgs {
-    /// The ring that the bytes come from
+    /// The ring that the bytes come from, or ccu for instructions
     #[arg(value_parser = kind_parser())]
     kind: Kind,
     /// The bytes in memory order; spaces, colons and a leading 0x are allowed
@@ -50,6 +51,9 @@ pub fn run(args: &DecodeArgs, out: &mut dyn Write) -> Result<()> {
         _ => Chip::Ascend950,
     });
     let bytes = hex::parse(&args.hex.join(" "))?;
+    if args.kind == Kind::Ccu && bytes.len() > INSTRUCTION_BYTES {
+        return list_program(chip, &bytes, args.format, out);
+    }
     let mut report = Report::new(args.kind, chip, &bytes)?;
     if report.name == "ub-direct" && bytes.len() > SLOT_BYTES {
         let wqe = &bytes[SLOT_BYTES..];
@@ -66,11 +70,34 @@ pub fn run(args: &DecodeArgs, out: &mut dyn Write) -> Result<()> {
     Ok(())
 }
 
+/// Prints several CCU instructions: a line each, or a list of their reports.
+fn list_program(chip: Chip, bytes: &[u8], format: Format, out: &mut dyn Write) -> Result<()> {
+    let reports = bytes
+        .chunks(INSTRUCTION_BYTES)
+        .enumerate()
+        .map(|(id, bytes)| {
+            Report::new(Kind::Ccu, chip, bytes).with_context(|| format!("in instruction {id}"))
+        });
+    let reports = reports.collect::<Result<Vec<_>>>()?;
+    match format {
+        Format::Text => {
+            for (id, text) in reports.iter().flat_map(|report| &report.text).enumerate() {
+                writeln!(out, "{id:5}  {text}")?;
+            }
+        }
+        Format::Json => writeln!(out, "{}", serde_json::to_string_pretty(&reports)?)?,
+    }
+    Ok(())
+}
+
 #[derive(Serialize)]
 struct Report {
     format_version: u32,
     name: &'static str,
     chip: &'static str,
+    /// A CCU instruction, disassembled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    text: Option<String>,
     fields: Vec<FieldReport>,
     /// Offsets of the bits that are set, but belong to no field.
     stray_bits: Vec<usize>,
@@ -94,7 +121,10 @@ struct FieldReport {
 impl Report {
     fn new(kind: Kind, chip: Chip, bytes: &[u8]) -> Result<Self, IdentifyError> {
         let descriptor = Descriptor::identify(kind, chip, bytes)?;
-        let fields = descriptor.fields().map(|(field, value)| FieldReport {
+        // A known instruction's name says its type and code.
+        let is_named = kind == Kind::Ccu && descriptor.layout().name() != "unknown-ccu";
+        let fields = descriptor.fields().skip(if is_named { 2 } else { 0 });
+        let fields = fields.map(|(field, value)| FieldReport {
             name: field.name,
             bit_offset: field.bit_offset,
             bit_width: field.bit_width,
@@ -105,6 +135,8 @@ impl Report {
             format_version: FORMAT_VERSION,
             name: descriptor.layout().name(),
             chip: chip.name(),
+            text: (bytes.first_chunk().filter(|_| kind == Kind::Ccu))
+                .map(|bytes| ccu::disassemble(bytes).to_string()),
             fields: fields.collect(),
             stray_bits: descriptor.stray_bits().collect(),
             refusal: refusal(kind, chip, bytes).map(|error| error.to_string()),
@@ -114,6 +146,9 @@ impl Report {
 
     fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "{} on the {}\n", self.name, self.chip)?;
+        if let Some(text) = &self.text {
+            writeln!(out, "{text}\n")?;
+        }
         let mut rows = vec![["bits", "field", "value", "hex", "meaning"].map(String::from)];
         rows.extend(self.fields.iter().map(|field| {
             [
@@ -164,7 +199,15 @@ fn refusal(kind: Kind, chip: Chip, bytes: &[u8]) -> Option<DecodeError> {
         slot_from_bytes(&std::array::from_fn(byte))
     };
     match kind {
-        Kind::Sqe => stars::Sqe::decode(chip, &slot(0)).err(),
+        Kind::Sqe => match stars::Sqe::decode(chip, &slot(0)).map(|sqe| sqe.op) {
+            Ok(stars::Op::CcuLaunch) => Launch::decode(&[slot(0), slot(1)]).err(),
+            other => other.err(),
+        },
+        Kind::Ccu => match Instruction::decode(bytes.first_chunk()?) {
+            Ok(Instruction::Transfer(transfer)) => transfer.combine.reduction().err(),
+            Ok(Instruction::Reduce(reduce)) => reduce.types().err(),
+            other => other.err(),
+        },
         Kind::UbWqe => ub::Wqe::decode(&[slot(0), slot(1)]).err(),
         Kind::RoceWqe => roce::Wqe::decode(&slot(0)).err(),
         _ => None,

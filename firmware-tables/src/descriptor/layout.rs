@@ -31,7 +31,7 @@ impl Field {
 }
 
 impl Layout {
-    /// Every descriptor of a chip.
+    /// Every descriptor of a chip's rings.
     pub fn all(chip: Chip) -> impl Iterator<Item = &'static Self> {
         let tables = match is_v2(chip) {
             true => [stars::layout::ALL_V2, ub::layout::ALL],

@@ -21,6 +21,7 @@ impl Descriptor {
                 Kind::Cqe => self.explain_cqe(chip, field, f),
                 Kind::UbWqe | Kind::UbCqe => self.explain_ub(kind, field, value, f),
                 Kind::RoceWqe | Kind::RoceCqe => self.explain_roce(field, value, f),
+                Kind::Ccu => Ok(()),
             }
         })
     }

@@ -22,9 +22,9 @@ use core::fmt;
 
 use crate::stars::is_v2;
 use crate::word::{flip_bits, read_bits};
-use crate::{Chip, SLOT_BYTES, roce, stars, ub};
+use crate::{Chip, SLOT_BYTES, ccu, roce, stars, ub};
 
-/// The ring that some bytes come from.
+/// The ring or memory that some bytes come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Kind {
@@ -40,6 +40,8 @@ pub enum Kind {
     RoceWqe,
     /// A RoCE completion queue.
     RoceCqe,
+    /// A CCU's instruction memory.
+    Ccu,
 }
 
 impl Kind {
@@ -51,6 +53,7 @@ impl Kind {
         Self::UbCqe,
         Self::RoceWqe,
         Self::RoceCqe,
+        Self::Ccu,
     ];
 
     /// The name on the command line.
@@ -62,6 +65,7 @@ impl Kind {
             Self::UbCqe => "ub-cqe",
             Self::RoceWqe => "roce-wqe",
             Self::RoceCqe => "roce-cqe",
+            Self::Ccu => "ccu",
         }
     }
 }
@@ -134,8 +138,8 @@ pub struct Descriptor {
 }
 
 impl Descriptor {
-    /// Finds out which descriptor `bytes` are. An SQE of unknown type is an `unknown-sqe`, and a UB
-    /// request of unknown opcode an `unknown-ub-wqe`: both have only their header's fields.
+    /// Finds out which descriptor `bytes` are. An SQE of unknown type is an `unknown-sqe`, and
+    /// likewise `unknown-ub-wqe` and `unknown-ccu`: they have only their header's fields.
     ///
     /// `bytes` may stop after the part that is written, or run to the end of the last slot.
     pub fn identify(kind: Kind, chip: Chip, bytes: &[u8]) -> Result<Self, IdentifyError> {
@@ -148,6 +152,7 @@ impl Descriptor {
             (Kind::UbCqe, true) => &ub::layout::CQE,
             (Kind::RoceWqe, false) => roce::layout::identify_wqe(&words),
             (Kind::RoceCqe, false) => &roce::layout::CQE,
+            (Kind::Ccu, true) => ccu::layout::identify(words[0] as u16),
             _ => return Err(IdentifyError::NotOnChip { kind, chip }),
         };
         let expected = accepted_lengths(kind, layout, &words);

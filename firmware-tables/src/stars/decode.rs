@@ -36,11 +36,13 @@ impl Sqe {
             sqe_type::WRITE_VALUE => write_value(slot)?,
             sqe_type::UB_DMA if v2 && DoorbellMode::read(slot).mode() => ub_doorbell(slot)?,
             sqe_type::UB_DMA if v2 => ub_direct(slot),
+            sqe_type::CCU if v2 => Op::CcuLaunch,
             sqe_type::SDMA => sdma(chip, slot)?,
             other => return Err(DecodeError::SqeType(other)),
         };
         let extra_slots = match op {
             Op::UbDirect { wqe_slots, .. } => wqe_slots,
+            Op::CcuLaunch => 1,
             _ => 0,
         };
         DecodeError::unless_equal("sqe_length", header.extra_slots, extra_slots)?;

@@ -103,6 +103,7 @@ impl Sqe {
             }
             Op::UbDoorbell { first, second } if v2 => ub_doorbell(first, second, slot)?,
             Op::UbDirect { jetty, wqe_slots } if v2 => ub_direct(jetty, wqe_slots, slot)?,
+            Op::CcuLaunch if v2 => ExtraSlots::ZERO.with_sqe_length(1).write(slot),
 
             Op::NotifyReset { .. } => return Err(lacks(chip, "task that resets a notify")),
             Op::NotifyWait { .. } => return Err(lacks(chip, "wait that leaves its notify set")),
@@ -110,6 +111,7 @@ impl Sqe {
                 return Err(lacks(chip, "counting notifies"));
             }
             Op::UbDoorbell { .. } | Op::UbDirect { .. } => return Err(lacks(chip, "UB")),
+            Op::CcuLaunch => return Err(lacks(chip, "CCU")),
         }
         Ok(words)
     }

@@ -104,6 +104,8 @@ pub enum Op {
         /// Slots that the WQE takes: 1 or 2.
         wqe_slots: u8,
     },
+    /// Runs a CCU mission (950). Its fields fill two slots: see [`Launch`](crate::ccu::Launch).
+    CcuLaunch,
 }
 
 /// How hardware names a UB send queue.
@@ -189,6 +191,7 @@ impl Op {
             Self::WriteValue { .. } => sqe_type::WRITE_VALUE,
             Self::Sdma { .. } => sqe_type::SDMA,
             Self::UbDoorbell { .. } | Self::UbDirect { .. } => sqe_type::UB_DMA,
+            Self::CcuLaunch => sqe_type::CCU,
         }
     }
 }

@@ -32,6 +32,8 @@ pub struct Capabilities {
     pub ub: Option<PathCapabilities>,
     /// RoCE, if there is any.
     pub roce: Option<PathCapabilities>,
+    /// How many dies have a [`Ccu`](crate::Ccu): 2 on a 950 whose backend drives it, or else 0.
+    pub ccu_dies: u8,
 }
 
 /// The ways in which a device reaches a peer.

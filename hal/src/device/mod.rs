@@ -7,6 +7,7 @@
 //! "unsupported", so a backend written today keeps compiling.
 #![allow(unsafe_code)]
 
+mod ccu;
 mod handles;
 mod info;
 mod memory;
@@ -18,6 +19,7 @@ mod task;
 mod tp;
 mod transport;
 
+pub use ccu::*;
 pub use handles::*;
 pub use info::*;
 pub use memory::*;
@@ -33,4 +35,9 @@ pub use transport::*;
 pub trait Device: Memory + Streams + Notifies + Transport + Send + Sync {
     /// What the device is, and what it can do.
     fn info(&self) -> &DeviceInfo;
+
+    /// Its CCU, if [`Capabilities::ccu_dies`] says that it has one.
+    fn ccu(&self) -> crate::Result<&dyn Ccu> {
+        Err(crate::ErrorKind::Unsupported.because("this device or its backend has no CCU"))
+    }
 }

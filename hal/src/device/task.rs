@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jumar_tables::Reduction;
+use jumar_tables::ccu::Launch;
 use jumar_tables::stars::{CountCondition, CountUpdate};
 
 use super::{
@@ -106,6 +107,20 @@ pub enum Task {
         function: HostFunctionId,
         /// What it is called with.
         argument: u64,
+    },
+    /// Runs a mission of the open [`Ccu`](super::Ccu), which no other stream may be running. Two
+    /// dies that wait for each other need a stream each.
+    Ccu(Launch),
+    /// Replaces instructions of the open CCU, which no other stream's mission may be running.
+    ///
+    /// Loading is the host's work, so `submit` takes this only once the stream has run dry.
+    CcuLoad {
+        /// The die.
+        die: u8,
+        /// The id of the first instruction.
+        first: u16,
+        /// Whole instructions, in this device's memory.
+        from: Span,
     },
 }
 

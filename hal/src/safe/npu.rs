@@ -1,10 +1,11 @@
 //! The safe face of a device.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::{Buffer, Element, Owned, Pinned, Slice, Stream};
+use crate::ccu::Ledger;
 use crate::net::TpManager;
 use crate::{
     Access, ConnectionId, CountingNotifyId, DataType, Device, DeviceInfo, ErrorKind, EventId,
@@ -16,13 +17,18 @@ use crate::{
 pub struct Npu {
     device: Arc<dyn Device>,
     tp_manager: TpManager,
+    ccu_ledger: Arc<Mutex<Ledger>>,
 }
 
 impl Npu {
     /// Puts the safe layer on `device`.
     pub fn new(device: Arc<dyn Device>) -> Self {
         let tp_manager = TpManager::new(Arc::clone(&device));
-        Self { device, tp_manager }
+        Self {
+            device,
+            tp_manager,
+            ccu_ledger: Arc::default(),
+        }
     }
 
     /// The raw interface.
@@ -39,6 +45,10 @@ impl Npu {
     /// The device's transport paths, which all clones share.
     pub fn tp_manager(&self) -> &TpManager {
         &self.tp_manager
+    }
+
+    pub(crate) fn ccu_ledger(&self) -> &Mutex<Ledger> {
+        &self.ccu_ledger
     }
 
     /// Allocates `count` elements. They are not zeroed.
