@@ -1,11 +1,13 @@
 //! A whole cluster of mock devices in a few lines, for tests.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use jumar_hal::{Chip, ErrorKind, Npu, Result, Stream};
-use jumar_mock::{Machine, MachineConfig, Seat};
+pub use jumar_mock::Mode;
+use jumar_mock::{Fabric, Machine, MachineConfig, Seat, Wire};
 
 use crate::topology::{Preset, Topology};
 use crate::{Communicator, Config, Rendezvous};
@@ -36,9 +38,32 @@ pub struct Rank {
 
 /// A mock machine with one device for each rank of `topology`, where that puts it.
 pub fn machine_for(topology: &Topology) -> Result<Machine> {
+    machine_in(topology, Mode::Fast)
+}
+
+/// As [`machine_for`], in any mode. A simulation has the topology's links.
+pub fn machine_in(topology: &Topology, mode: Mode) -> Result<Machine> {
     let places = topology.placement().places().iter();
     let seats = places.map(|place| Seat::new(place.super_pod, place.server, place.device_id));
-    Machine::with_config(MachineConfig::new(topology.chip(), seats.collect()))
+    let mut config = MachineConfig::new(topology.chip(), seats.collect());
+    config.mode = mode;
+    config.fabric = Some(Arc::new(Wires(topology.clone())));
+    Machine::with_config(config)
+}
+
+/// Device `r` is rank `r`.
+#[derive(Debug)]
+struct Wires(Topology);
+
+impl Fabric for Wires {
+    fn wire(&self, from: u32, to: u32, reduces: bool) -> Wire {
+        let wire = match reduces {
+            true => self.0.reducing_wire(from, to),
+            false => self.0.wire(from, to),
+        };
+        let resources = [wire.sending, wire.receiving];
+        Wire::new(resources, wire.bytes_per_ns, wire.latency_ns)
+    }
 }
 
 impl Cluster {
@@ -49,8 +74,23 @@ impl Cluster {
 
     /// `ranks` devices in the chip's standard servers.
     pub fn of(chip: Chip, ranks: usize) -> Result<Self> {
+        Self::in_mode(chip, ranks, Mode::Fast)
+    }
+
+    /// As [`Cluster::of`], in any mode. For other topologies and settings, see [`machine_in`].
+    ///
+    /// ```
+    /// use jumar::Chip;
+    /// use jumar::testing::{Cluster, Mode};
+    ///
+    /// let cluster = Cluster::in_mode(Chip::Ascend950, 8, Mode::sim(0))?;
+    /// cluster.advance(std::time::Duration::from_micros(3))?;
+    /// assert_eq!(cluster.now().map(|now| now.as_nanos()), Some(3000));
+    /// # Ok::<(), jumar::Error>(())
+    /// ```
+    pub fn in_mode(chip: Chip, ranks: usize, mode: Mode) -> Result<Self> {
         let topology = Topology::preset(Preset::for_chip(chip), ranks)?;
-        Self::with_config(&topology, &Self::config())
+        Self::on(&machine_in(&topology, mode)?, &topology, &Self::config())
     }
 
     /// The settings of [`Cluster::new`]: the defaults, with a timeout of 30 s.
@@ -103,6 +143,16 @@ impl Cluster {
     /// The machine under the ranks.
     pub fn machine(&self) -> &Machine {
         &self.machine
+    }
+
+    /// The modelled time, if the machine is simulated.
+    pub fn now(&self) -> Option<Duration> {
+        self.machine.now()
+    }
+
+    /// Lets modelled time pass, in which queued work goes on.
+    pub fn advance(&self, duration: Duration) -> Result<()> {
+        self.machine.advance(duration)
     }
 
     /// Calls `work` for each rank in turn on this thread, then waits for all streams.

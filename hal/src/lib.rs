@@ -36,8 +36,8 @@ pub use error::{Error, ErrorKind, Fault, FaultStatus, Result};
 pub use jumar_tables::stars::{CountCondition, CountUpdate};
 pub use jumar_tables::{Chip, DataType, ReduceOp, Reduction};
 pub use safe::{
-    Buffer, DEFAULT_TIMEOUT, Element, Handle, MAX_SIDE_LANES, Npu, Operation, Owned, Pinned, Slice,
-    Stream, StreamRef,
+    Backlogs, Buffer, DEFAULT_TIMEOUT, Element, Handle, MAX_SIDE_LANES, Npu, Operation, Owned,
+    Pinned, Slice, Stream, StreamRef,
 };
 
 /// A panic elsewhere must not keep resources from being released.

@@ -17,10 +17,12 @@ mod firmware;
 mod host;
 mod machine;
 mod map;
+mod mode;
 mod model;
 mod raw;
 mod sched;
 
 pub use host::available_memory;
 pub use machine::{Machine, MachineConfig, Report, Seat, Traffic, Usage};
+pub use mode::{Fabric, Mode, Wire};
 pub use raw::{RawDevice, RawMapping, RawQueue, RawSendQueue, RegisterBlock};

@@ -2,21 +2,27 @@
 
 use std::collections::HashSet;
 use std::fmt;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use jumar_hal::{Chip, ErrorKind, Npu, Result};
+use jumar_hal::{Chip, DEFAULT_TIMEOUT, ErrorKind, Npu, Result};
 
 use crate::driver::Driver;
 use crate::firmware::Firmware;
-use crate::map::{Map, Resource, Route};
-use crate::sched::Scheduler;
-use crate::{RawDevice, host};
+use crate::map::{CHUNK_BYTES, MAX_CHUNKS, Map, Resource, Route};
+use crate::mode::FullMesh;
+use crate::model::Simulation;
+use crate::sched::{Scheduler, Sim, Waiter};
+use crate::{Fabric, Mode, RawDevice, host};
 
 const MAX_DEVICES: usize = 1 << 16;
 /// Until then its peers can still reach a dead process's memory, so they hear of the death first.
 const REAP_AFTER: Duration = Duration::from_secs(2);
+/// Picoseconds fit in 64 bits for twice as long.
+const MAX_MODELLED_TIME: Duration = Duration::from_secs(100 * 24 * 3600);
+/// The addresses that a simulation which moves data has for each device, beyond the host's memory.
+const UNTOUCHED_BYTES: u64 = 2 << 30;
 
 /// Where a device sits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +45,12 @@ pub struct MachineConfig {
     /// One seat a device, from 1 to 65536 of them.
     pub seats: Vec<Seat>,
     /// The most that all devices together may allocate. By default, what the host has free.
+    /// A simulation counts allocations of 2 MiB or more only as they are touched.
     pub memory_bytes: Option<u64>,
+    /// How its engines are run.
+    pub mode: Mode,
+    /// The links of a simulation. By default every two devices have one of the chip's usual rate.
+    pub fabric: Option<Arc<dyn Fabric>>,
 }
 
 /// What the devices of a machine hold now.
@@ -150,6 +161,8 @@ impl MachineConfig {
             chip,
             seats,
             memory_bytes: None,
+            mode: Mode::Fast,
+            fabric: None,
         }
     }
 }
@@ -157,18 +170,23 @@ impl MachineConfig {
 impl Machine {
     /// `devices` devices that fill one server after another, all in one super pod.
     pub fn new(chip: Chip, devices: usize) -> Result<Self> {
+        Self::in_mode(chip, devices, Mode::Fast)
+    }
+
+    /// As [`Machine::new`], in any mode.
+    pub fn in_mode(chip: Chip, devices: usize, mode: Mode) -> Result<Self> {
         check_device_count(devices)?;
         let per_server = chip.limits().devices_per_server;
         let seat = |device| Seat::new(0, device / per_server, device % per_server);
-        Self::with_config(MachineConfig::new(
-            chip,
-            (0..devices as u32).map(seat).collect(),
-        ))
+        let config = MachineConfig::new(chip, (0..devices as u32).map(seat).collect());
+        Self::with_config(MachineConfig { mode, ..config })
     }
 
     /// The machine that `config` describes.
     pub fn with_config(config: MachineConfig) -> Result<Self> {
-        let MachineConfig { chip, seats, .. } = config;
+        let MachineConfig {
+            chip, seats, mode, ..
+        } = config;
         check_device_count(seats.len())?;
         let mut slots = HashSet::new();
         // The 950 has no physical addresses, and its rank tables can repeat an id within a rack.
@@ -181,9 +199,16 @@ impl Machine {
             )));
         }
         let memory_bytes = config.memory_bytes.unwrap_or_else(host::available_memory);
-        let map = reserve(chip, &seats, memory_bytes)?;
+        let map = reserve(chip, mode, &seats, memory_bytes)?;
         map.header().identity.store(host::random()?, Relaxed);
-        Self::start(map)
+        let sim = match mode {
+            Mode::Fast => None,
+            Mode::Sim { seed, .. } => {
+                let fabric = config.fabric.unwrap_or_else(|| Arc::new(FullMesh(chip)));
+                Some(Sim::new(Simulation::new(&map, seed, fabric)))
+            }
+        };
+        Self::start(map, sim)
     }
 
     /// What another process of this user gives [`Machine::attach`], while this one has the machine.
@@ -199,15 +224,17 @@ impl Machine {
                 "cannot attach to the machine at {locator:?}: {error}"
             ))
         };
-        Self::start(Map::open(locator).map_err(refuse)?)
+        Self::start(Map::open(locator).map_err(refuse)?, None)
     }
 
-    fn start(map: Map) -> Result<Self> {
+    fn start(map: Map, sim: Option<Sim>) -> Result<Self> {
         let (map, cores) = (Arc::new(map), host::cores());
         let drivers = map.seats.iter().map(|_| OnceLock::new()).collect();
         let firmware = Arc::new(Firmware::new(Arc::clone(&map)));
         let reaper = Arc::clone(&firmware);
-        let scheduler = Scheduler::start(Arc::clone(&map), cores, move || reaper.reap(REAP_AFTER))?;
+        let scheduler = Scheduler::start(Arc::clone(&map), cores, sim, move || {
+            reaper.reap(REAP_AFTER)
+        })?;
         let platform = Arc::new(Platform {
             firmware,
             scheduler,
@@ -273,6 +300,9 @@ impl Machine {
 
     /// Runs the machine until no engine can move. Returns `false` if `timeout` passed first.
     pub fn settle(&self, timeout: Duration) -> bool {
+        if self.mode().is_sim() {
+            return self.simulate_until(timeout, || !self.platform.map.has_work_in_time());
+        }
         let started = Instant::now();
         loop {
             self.platform.scheduler.run_ready();
@@ -284,6 +314,54 @@ impl Machine {
             }
             std::thread::yield_now();
         }
+    }
+
+    /// How the engines are run.
+    pub fn mode(&self) -> Mode {
+        self.platform.map.mode
+    }
+
+    /// The modelled time since a simulated machine was made. It passes while somebody waits.
+    pub fn now(&self) -> Option<Duration> {
+        let now_ps = self.platform.map.header().clock.now_ps.load(SeqCst);
+        (self.mode().is_sim()).then(|| Duration::from_nanos(now_ps / 1000))
+    }
+
+    /// Lets `duration` of modelled time pass, in which queued work goes on.
+    pub fn advance(&self, duration: Duration) -> Result<()> {
+        if !self.mode().is_sim() {
+            let why = "only a simulated machine has a clock to advance";
+            return Err(ErrorKind::Unsupported.because(why));
+        }
+        let clock = &self.platform.map.header().clock;
+        let wanted_ps = u128::from(clock.now_ps.load(SeqCst)) + duration.as_nanos() * 1000;
+        if wanted_ps > MAX_MODELLED_TIME.as_nanos() * 1000 {
+            return Err(ErrorKind::InvalidArgument.because(format_args!(
+                "cannot advance by {duration:?}: modelled time ends at {MAX_MODELLED_TIME:?}"
+            )));
+        }
+        let wanted_ps = wanted_ps as u64;
+        clock.wanted_ps.fetch_max(wanted_ps, SeqCst);
+        match self.simulate_until(DEFAULT_TIMEOUT, || clock.now_ps.load(SeqCst) >= wanted_ps) {
+            true => Ok(()),
+            false => Err(ErrorKind::Timeout.because(format_args!(
+                "{duration:?} of modelled time did not pass within {DEFAULT_TIMEOUT:?}"
+            ))),
+        }
+    }
+
+    /// A fingerprint of what each engine of a simulated machine has done, and when. Two runs that
+    /// agree in it took the same course.
+    pub fn schedule(&self) -> Option<u64> {
+        let schedule = &self.platform.map.header().clock.schedule;
+        self.mode().is_sim().then(|| schedule.load(Relaxed))
+    }
+
+    fn simulate_until(&self, timeout: Duration, holds: impl Fn() -> bool) -> bool {
+        let Platform { scheduler, map, .. } = &*self.platform;
+        let (signal, mut outcome) = (&map.device(0).progress, || holds().then_some(()));
+        let waited = scheduler.wait_in_time(signal, Waiter::Caller, timeout, &mut outcome);
+        waited.is_some()
     }
 
     /// What the devices hold now. It is all zeros when nothing has leaked.
@@ -335,12 +413,18 @@ fn check_device_count(devices: usize) -> Result<()> {
 }
 
 /// Reserves twice the memory, for the gaps between allocations, or as much as the system allows.
-fn reserve(chip: Chip, seats: &[Seat], memory_bytes: u64) -> Result<Map> {
+fn reserve(chip: Chip, mode: Mode, seats: &[Seat], memory_bytes: u64) -> Result<Map> {
     const LEAST: u64 = 256 << 20;
-    const MOST: u64 = 1 << 42;
-    let mut heap_bytes = memory_bytes.saturating_mul(2).clamp(LEAST, MOST);
+    const MOST: u64 = MAX_CHUNKS as u64 * CHUNK_BYTES;
+    let devices = seats.len() as u64;
+    let allocatable = match mode {
+        Mode::Fast => memory_bytes,
+        _ if mode.moves_data() => memory_bytes.saturating_add(devices * UNTOUCHED_BYTES),
+        _ => devices * chip.limits().memory_bytes,
+    };
+    let mut heap_bytes = allocatable.saturating_mul(2).clamp(LEAST, MOST);
     loop {
-        match Map::new(chip, seats, memory_bytes, heap_bytes) {
+        match Map::new(chip, mode, seats, memory_bytes, heap_bytes) {
             Ok(map) => return Ok(map),
             Err(_) if heap_bytes > LEAST => heap_bytes /= 2,
             Err(error) => {

@@ -7,7 +7,7 @@ use std::fs;
 use std::time::Duration;
 
 use jumar_hal::{Chip, DataType, ErrorKind, Npu, Result};
-use jumar_mock::{Machine, MachineConfig, Seat, Usage};
+use jumar_mock::{Machine, MachineConfig, Mode, Seat, Usage};
 use jumar_tables::stars::Op;
 
 use self::child::{Child, PATIENCE, order, part, until};
@@ -41,6 +41,20 @@ fn another_process_sees_the_same_devices_and_leaves_nothing() -> Result<()> {
     machine.reap();
     assert_eq!(machine.traffic(8)?.local, 12);
     assert_eq!((machine.usage(), machine.report()), Default::default());
+    Ok(())
+}
+
+#[test]
+fn the_owner_of_a_simulation_runs_it_for_another_process() -> Result<()> {
+    if let Some(machine) = attached() {
+        assert_eq!(machine.mode(), Mode::sim(0));
+        machine.advance(Duration::from_millis(1))?;
+        return copy(&machine.npu(1)?);
+    }
+    let machine = Machine::in_mode(Chip::Ascend950, 2, Mode::sim(0))?;
+    Child::start(&machine.locator()).finish();
+    // One task, and twelve bytes in under a nanosecond.
+    assert_eq!(machine.now(), Some(Duration::from_micros(1002)));
     Ok(())
 }
 

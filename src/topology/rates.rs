@@ -90,7 +90,6 @@ impl Topology {
     ///
     /// # Panics
     /// If either is not below [`ranks`](Self::ranks).
-    #[allow(dead_code)]
     pub(crate) fn wire(&self, from: u32, to: u32) -> Wire {
         let (a, b, places) = (from as usize, to as usize, self.placement().places());
         let build = match &self.0.wiring {
@@ -120,6 +119,15 @@ impl Topology {
             bytes_per_ns: medium.bytes_per_ns(self.chip()) * f64::from(build.ports),
             latency_ns: medium.latency_ns(places[a].server == places[b].server),
         }
+    }
+
+    /// As [`wire`](Self::wire), for bytes that are combined with those at their destination.
+    pub(crate) fn reducing_wire(&self, from: u32, to: u32) -> Wire {
+        let mut wire = self.wire(from, to);
+        if from == to && self.chip() == Chip::Ascend950 {
+            wire.bytes_per_ns = 483.0;
+        }
+        wire
     }
 }
 

@@ -8,5 +8,6 @@ mod refusals;
 mod results;
 mod rings;
 mod sequences;
+mod simulated;
 mod support;
 mod tcp;

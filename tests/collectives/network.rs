@@ -20,7 +20,7 @@ fn listed(table: &str, wiring: Option<&str>) -> Topology {
 }
 
 /// Small machines of more than one server.
-fn spread_out() -> [Topology; 3] {
+pub fn spread_out() -> [Topology; 3] {
     [
         listed("950-two-servers", Some("950-wiring")),
         listed("910b-two-servers", None),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{EventId, HostFunctionId, StreamId, Task};
-use crate::{ErrorKind, Result};
+use crate::{Backlogs, ErrorKind, Result};
 
 /// Host code for [`Task::Host`]. It must not allocate, submit or wait through the device.
 pub type HostFunction = Arc<dyn Fn(u64) + Send + Sync>;
@@ -37,6 +37,11 @@ pub trait Streams {
     /// Waits until some stream's progress reaches its mark, and returns that mark's index, or
     /// `None` after `timeout`. A mock runs device work on the calling thread meanwhile.
     fn wait_any(&self, marks: &[(StreamId, u64)], timeout: Duration) -> Result<Option<usize>>;
+
+    /// Where a simulator wants its streams' backlogs listed, so that it can feed them itself.
+    fn backlogs(&self) -> Option<Arc<Backlogs>> {
+        None
+    }
 
     /// Makes `function` available to [`Task::Host`]. If it panics, its task fails.
     fn add_host_function(&self, function: HostFunction) -> Result<HostFunctionId>;

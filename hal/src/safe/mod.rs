@@ -9,6 +9,7 @@
 //! 4. If the device cannot be stopped, what it may still touch is leaked, never freed.
 
 mod adopted;
+mod backlogs;
 mod buffer;
 mod element;
 mod handover;
@@ -23,6 +24,7 @@ mod stream;
 
 use crate::lock;
 
+pub use backlogs::Backlogs;
 pub use buffer::{Buffer, Slice};
 pub use element::Element;
 pub use npu::Npu;

@@ -55,13 +55,19 @@ pub(super) fn watch(stream: &Arc<Shared>) -> Result<()> {
 
 /// Notes that `stream` has a backlog, or has none any more. Called under the stream's lock.
 pub(super) fn set_backlogged(stream: &Arc<Shared>, backlogged: bool) {
+    let update = |list: &mut Vec<Weak<Shared>>| {
+        if backlogged {
+            list.push(Arc::downgrade(stream));
+        } else if let Some(index) = list.iter().position(|s| s.as_ptr() == Arc::as_ptr(stream)) {
+            list.swap_remove(index);
+        }
+    };
+    if let Some(own) = &stream.backlogs {
+        return update(&mut lock(&own.streams));
+    }
     let mut registry = lock(&REGISTRY);
     let list = &mut registry.backlogged;
-    if backlogged {
-        list.push(Arc::downgrade(stream));
-    } else if let Some(index) = list.iter().position(|s| s.as_ptr() == Arc::as_ptr(stream)) {
-        list.swap_remove(index);
-    }
+    update(list);
     if BACKLOGS.swap(list.len(), Ordering::Relaxed) == 0 {
         FIRST_BACKLOG.notify_one();
     }
@@ -76,7 +82,9 @@ pub(super) fn any_backlog() -> bool {
 pub(super) fn pump_all() -> bool {
     let backlogged = lock(&REGISTRY).backlogged.clone();
     let streams = backlogged.iter().filter_map(Weak::upgrade);
-    streams.fold(false, |moved, stream| stream.try_feed() | moved)
+    streams.fold(false, |moved, stream| {
+        (stream.try_feed() == Some(true)) | moved
+    })
 }
 
 fn help() {

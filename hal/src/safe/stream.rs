@@ -3,7 +3,7 @@
 
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, TryLockError, Weak};
 use std::time::{Duration, Instant};
 
 use super::buffer::Lease;
@@ -11,7 +11,7 @@ use super::handover::Handover;
 use super::operation::Single;
 use super::owned::Hold;
 use super::queue::{Entry, Leases, Queue};
-use super::{Buffer, Npu, Operation, Owned, Slice, host_task, lock, pump};
+use super::{Backlogs, Buffer, Npu, Operation, Owned, Slice, host_task, lock, pump};
 use crate::{
     CountCondition, CountUpdate, CountingNotifyId, ErrorKind, EventId, NotifyId, ReduceOp,
     Reduction, Result, StreamId, Task,
@@ -41,6 +41,8 @@ pub(super) struct Shared {
     lessee: u64,
     /// Only for a host program's stream: how long a call may wait for its work to be submitted.
     patience: Option<Duration>,
+    /// Where the backlog is listed, if not with the pump.
+    pub(super) backlogs: Option<Arc<Backlogs>>,
     state: Mutex<State>,
 }
 
@@ -58,6 +60,7 @@ impl Stream {
             id,
             lessee: NEXT_LESSEE.fetch_add(1, Ordering::Relaxed),
             patience,
+            backlogs: npu.device().backlogs(),
             state: Mutex::new(State {
                 queue: Queue::new(Arc::clone(npu.device()), id),
                 listed: false,
@@ -324,7 +327,7 @@ impl Stream {
                 if queue.retired() >= count {
                     return Ok(None);
                 }
-                if queue.feed() {
+                if shared.backlogs.is_none() && queue.feed() {
                     moved_at = elapsed;
                 }
                 queue.check()?;
@@ -419,6 +422,9 @@ impl Shared {
             queue.feed();
             Result::<()>::Ok(())
         })?;
+        if let Some(backlogs) = &self.backlogs {
+            backlogs.enqueued.fetch_add(1, Ordering::Relaxed);
+        }
         self.patience.map_or(Ok(()), |limit| self.flush(limit))
     }
 
@@ -437,10 +443,13 @@ impl Shared {
         result
     }
 
-    /// Feeds the backlog unless another thread has the stream. Returns whether it moved.
-    pub(super) fn try_feed(self: &Arc<Self>) -> bool {
-        let state = self.state.try_lock();
-        state.is_ok_and(|mut state| self.update(&mut state, Queue::feed))
+    /// Feeds the backlog and says whether it moved, unless another thread has the stream.
+    pub(super) fn try_feed(self: &Arc<Self>) -> Option<bool> {
+        match self.state.try_lock() {
+            Ok(mut state) => Some(self.update(&mut state, Queue::feed)),
+            Err(TryLockError::Poisoned(_)) => Some(false),
+            Err(TryLockError::WouldBlock) => None,
+        }
     }
 
     /// Looks for a failure unless another thread has the stream. The queue keeps what is found.

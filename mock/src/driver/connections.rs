@@ -14,7 +14,7 @@ use super::control_plane::Ports;
 use super::exports::Subject;
 use super::handles::{MAX_SLOTS, slot_index};
 use super::send_ring::SendRing;
-use super::{Driver, host_view};
+use super::{Driver, host_write};
 use crate::firmware::{Grant, RingShape, check_range, lock};
 use crate::map::{EngineKind, NOBODY, QueuePairName, Rights, Route, WindowKind, eid_words};
 
@@ -189,7 +189,7 @@ impl Driver {
                 .free(driver.device, word, &[WindowKind::Memory])
         }));
         // SAFETY: nobody else knows of the word yet.
-        unsafe { host_view(&firmware.map, self.device, word)?.write(&1u32.to_le_bytes()) };
+        unsafe { host_write(&firmware.map, self.device, &1u32.to_le_bytes(), word.addr)? };
         let grant = Grant {
             owner: self.device,
             peer: NOBODY,

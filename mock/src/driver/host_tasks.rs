@@ -15,6 +15,7 @@ use jumar_hal::{ErrorKind, FaultStatus, HostFunction, Result};
 use super::streams::{Stream, StreamTable};
 use crate::firmware::lock;
 use crate::map::{Map, NotifyRef, Register};
+use crate::sched::HostFunctions;
 
 /// How long destroying a stream waits for a function that is running.
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -79,8 +80,26 @@ impl HostTasks {
     }
 }
 
+impl HostFunctions for StreamTable {
+    fn is_busy(&self) -> bool {
+        self.slots.iter().any(|(_, stream)| {
+            self.is_well(stream) && {
+                let state = lock(&stream.host_tasks.state);
+                state.is_due || state.is_running
+            }
+        })
+    }
+}
+
 impl StreamTable {
+    fn is_well(&self, stream: &Stream) -> bool {
+        stream.handle.load(Acquire) != 0 && self.check_health(stream).is_ok()
+    }
+
     pub(super) fn start_host_thread(self: &Arc<Self>) -> Result<()> {
+        if let Some(sim) = &self.platform.scheduler.sim {
+            sim.watch(self.device, Arc::<Self>::downgrade(self));
+        }
         let table = Arc::clone(self);
         let thread = thread::Builder::new().name("jumar-host".into());
         thread
@@ -118,7 +137,7 @@ impl StreamTable {
     fn next_due(&self) -> Option<(&Stream, HostTask)> {
         let mut streams = self.slots.iter().map(|(_, stream)| stream);
         streams.find_map(|stream| {
-            let is_well = stream.handle.load(Acquire) != 0 && self.check_health(stream).is_ok();
+            let is_well = self.is_well(stream);
             Some((stream, is_well.then(|| stream.host_tasks.start_due())??))
         })
     }

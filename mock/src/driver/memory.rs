@@ -1,31 +1,61 @@
 //! The HAL's memory.
 
+use std::fmt::Display;
+
 use jumar_hal::{
-    Access, ConnectionId, ErrorKind, Exported, ImportId, Memory, PinnedSpan, RegionId, RemoteAddr,
-    Result, Span,
+    Access, ConnectionId, DeviceAddr, ErrorKind, Exported, ImportId, Memory, PinnedSpan, RegionId,
+    RemoteAddr, Result, Span,
 };
 
 use super::Driver;
 use super::exports::Subject;
 use crate::map::{Bytes, Map, Rights, WindowKind};
 
-/// The bytes of `span`, which the host may copy.
-pub(crate) fn host_view(map: &Map, device: u32, span: Span) -> Result<Bytes<'_>> {
-    map.host_view(device, span.addr.0, span.len).map_err(|why| {
-        ErrorKind::InvalidArgument.because(format_args!(
+/// The bytes of `span`, which the host may copy, unless they keep no contents.
+fn host_view(map: &Map, device: u32, span: Span) -> Result<Option<Bytes<'_>>> {
+    let refuse = |kind: ErrorKind, why: &dyn Display| {
+        kind.because(format_args!(
             "the host cannot reach {span} of device {device}: {why}"
         ))
-    })
+    };
+    let view = map.host_view(device, span.addr.0, span.len);
+    let view = view.map_err(|why| refuse(ErrorKind::InvalidArgument, &why))?;
+    let room = map.room_for(span.len);
+    room.map_err(|why| refuse(ErrorKind::Exhausted, &why))?;
+    Ok(view)
 }
 
-impl Driver {
-    fn host_side(&self, span: Span, len: usize) -> Result<Bytes<'_>> {
-        if span.len != len as u64 {
-            return Err(ErrorKind::InvalidArgument
-                .because(format_args!("the host has {len} bytes for {span}")));
-        }
-        host_view(&self.platform.map, self.device, span)
+/// # Safety
+/// Nothing else touches the bytes at `to` meanwhile.
+pub(crate) unsafe fn host_write(map: &Map, device: u32, from: &[u8], to: DeviceAddr) -> Result<()> {
+    if let Some(to) = host_view(map, device, to.span(from.len() as u64))? {
+        // SAFETY: the caller's duty is the same.
+        unsafe { to.write(from) };
     }
+    Ok(())
+}
+
+/// # Safety
+/// Nothing writes the bytes at `from` meanwhile.
+pub(crate) unsafe fn host_read(
+    map: &Map,
+    device: u32,
+    from: DeviceAddr,
+    to: &mut [u8],
+) -> Result<()> {
+    match host_view(map, device, from.span(to.len() as u64))? {
+        // SAFETY: the caller's duty is the same.
+        Some(from) => unsafe { from.read(to) },
+        None => to.fill(0),
+    }
+    Ok(())
+}
+
+fn check_host_len(span: Span, len: usize) -> Result<()> {
+    if span.len == len as u64 {
+        return Ok(());
+    }
+    Err(ErrorKind::InvalidArgument.because(format_args!("the host has {len} bytes for {span}")))
 }
 
 impl Memory for Driver {
@@ -38,11 +68,10 @@ impl Memory for Driver {
     }
 
     fn allocate_pinned(&self, len: u64) -> Result<PinnedSpan> {
-        let (span, _) = self
-            .platform
-            .firmware
-            .allocate(self.device, len, WindowKind::Pinned)?;
-        let host = host_view(&self.platform.map, self.device, span)?.start();
+        let (firmware, map) = (&self.platform.firmware, &self.platform.map);
+        let (span, backing) = firmware.allocate(self.device, len, WindowKind::Pinned)?;
+        let outside = || ErrorKind::Internal.because("an allocation lies outside the heap");
+        let host = map.bytes(backing, len).ok_or_else(outside)?.start();
         // SAFETY: allocations are aligned, and lie in a zeroed mapping that outlives this driver.
         Ok(unsafe { PinnedSpan::new(span, host) })
     }
@@ -53,17 +82,15 @@ impl Memory for Driver {
     }
 
     unsafe fn upload(&self, from: &[u8], to: Span) -> Result<()> {
-        let to = self.host_side(to, from.len())?;
+        check_host_len(to, from.len())?;
         // SAFETY: the caller rules out other accesses.
-        unsafe { to.write(from) };
-        Ok(())
+        unsafe { host_write(&self.platform.map, self.device, from, to.addr) }
     }
 
     unsafe fn download(&self, from: Span, to: &mut [u8]) -> Result<()> {
-        let from = self.host_side(from, to.len())?;
+        check_host_len(from, to.len())?;
         // SAFETY: the caller rules out writes.
-        unsafe { from.read(to) };
-        Ok(())
+        unsafe { host_read(&self.platform.map, self.device, from.addr, to) }
     }
 
     fn register(

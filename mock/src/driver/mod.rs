@@ -26,7 +26,7 @@ use jumar_hal::{
 use jumar_tables::{Chip, roce, stars, ub};
 
 pub(crate) use handles::queue_id;
-pub(crate) use memory::host_view;
+pub(crate) use memory::{host_read, host_write};
 
 use self::control_plane::ControlPlane;
 use self::handles::Tag;
@@ -80,7 +80,9 @@ impl Driver {
             platform.map.seats[device as usize].physical_id,
         );
         info.capabilities = capabilities;
-        info.costs = Costs::of_cpu(platform.cores);
+        if !platform.map.mode.is_sim() {
+            info.costs = Costs::of_cpu(platform.cores);
+        }
         Self {
             streams: Arc::new(StreamTable::new(Arc::clone(&platform), device)),
             platform,

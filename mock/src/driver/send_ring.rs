@@ -9,6 +9,7 @@ use jumar_tables::{Slot, roce};
 
 use crate::machine::Platform;
 use crate::map::{EngineId, EngineKind, Map};
+use crate::sched::Waiter;
 
 /// Requests never wait for anything, so only a machine that has stopped takes this long.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(60);
@@ -123,11 +124,12 @@ impl SendRing {
             .map(|post| post.task)
     }
 
-    /// Waits for the requests whose doorbell has rung. A queue pair runs on behind its stream.
+    /// Waits for the requests whose doorbell has rung. A queue pair runs on behind its stream, and
+    /// in a simulation so does a jetty.
     pub(super) fn drain(&mut self, platform: &Platform) -> Result<()> {
         let map = &platform.map;
         let engine = map.engine(self.engine);
-        if self.kind == EngineKind::QueuePair {
+        if self.kind == EngineKind::QueuePair || map.mode.is_sim() {
             let (rung, signal) = (
                 engine.tail.load(Acquire),
                 &map.device(engine.device.load(Relaxed)).progress,
@@ -138,13 +140,13 @@ impl SendRing {
             };
             let stuck = || {
                 ErrorKind::Timeout.because(format_args!(
-                    "queue pair {} has not drained in {DRAIN_TIMEOUT:?}",
+                    "send queue {} has not drained in {DRAIN_TIMEOUT:?}",
                     self.id
                 ))
             };
             platform
                 .scheduler
-                .wait(signal, self.engine, DRAIN_TIMEOUT, is_done)
+                .wait(signal, self.engine, Waiter::Driver, DRAIN_TIMEOUT, is_done)
                 .ok_or_else(stuck)?;
             map.quiesce([self.engine])?;
         }

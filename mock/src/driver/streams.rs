@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use jumar_hal::{
-    ErrorKind, EventId, HostFunction, HostFunctionId, Result, StreamId, Streams, Task,
+    Backlogs, ErrorKind, EventId, HostFunction, HostFunctionId, Result, StreamId, Streams, Task,
 };
 use jumar_tables::registers::{self, QueueRegister};
 use jumar_tables::stars::Op;
@@ -21,6 +21,7 @@ use super::repeats::Repeats;
 use crate::firmware::{RingShape, lock};
 use crate::machine::Platform;
 use crate::map::{EngineId, NotifyRef};
+use crate::sched::Waiter;
 
 /// A device's streams, by queue id, and the connections that they use. The thread that runs host tasks shares it.
 pub(super) struct StreamTable {
@@ -218,6 +219,7 @@ impl Streams for Driver {
 
     #[inline]
     fn progress(&self, id: StreamId) -> Result<u64> {
+        self.platform.scheduler.note_poll();
         self.progress_of(self.stream(id)?, id)
     }
 
@@ -239,8 +241,13 @@ impl Streams for Driver {
         let first = first.map_or(EngineId(0), Stream::engine);
         self.platform
             .scheduler
-            .wait(signal, first, timeout, reached)
+            .wait(signal, first, Waiter::Caller, timeout, reached)
             .transpose()
+    }
+
+    fn backlogs(&self) -> Option<Arc<Backlogs>> {
+        let sim = self.platform.scheduler.sim.as_ref();
+        sim.map(|sim| Arc::clone(&sim.backlogs))
     }
 
     fn add_host_function(&self, function: HostFunction) -> Result<HostFunctionId> {

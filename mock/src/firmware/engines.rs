@@ -143,6 +143,10 @@ impl Firmware {
         };
         engine.far_end.store(0, Release);
         self.map.quiesce([slot])?;
+        if self.map.mode.is_sim() {
+            // So that it drops what it has under way.
+            self.map.mark_ready(slot);
+        }
         let device = engine.device.load(Relaxed);
         let block = self.map.device(device);
         for (total, own) in block.moved.iter().zip(&engine.moved) {
@@ -212,6 +216,7 @@ impl Engine {
         for register in [&self.tail, &self.head, &self.enabled, &self.parked] {
             register.store(0, Relaxed);
         }
+        self.life.fetch_add(1, Release);
         self.completion_head.store(0, Relaxed);
         self.completion_tail.store(0, Relaxed);
         self.acknowledged.store(0, Relaxed);

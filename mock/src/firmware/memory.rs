@@ -40,7 +40,7 @@ impl Firmware {
         if len == 0 {
             return Err(ErrorKind::InvalidArgument.because("an allocation needs at least one byte"));
         }
-        self.charge(device, len)?;
+        self.charge(device, kind, len)?;
         let allocated = self.take_backing(len, kind).and_then(|backing| {
             let addr = self.open_window(device, kind, len, backing, 0);
             let addr = addr.inspect_err(|_| self.give_backing(backing, len))?;
@@ -48,7 +48,7 @@ impl Firmware {
         });
         match allocated {
             Ok(_) => self.count_taken(Resource::Allocation),
-            Err(_) => self.refund(device, len),
+            Err(_) => self.refund(device, kind, len),
         }
         allocated
     }
@@ -72,12 +72,12 @@ impl Firmware {
         }
         self.close_window(device, window, kind)?;
         self.give_backing(backing, span.len);
-        self.refund(device, span.len);
+        self.refund(device, kind, span.len);
         self.count_returned(Resource::Allocation);
         Ok(())
     }
 
-    fn charge(&self, device: u32, len: u64) -> Result<()> {
+    fn charge(&self, device: u32, kind: WindowKind, len: u64) -> Result<()> {
         let exhausted = |whose: &str, used: u64, limit: u64| {
             ErrorKind::Exhausted.because(format_args!(
                 "device {device}: out of memory: need {len} bytes, {} of {whose} {limit} are free",
@@ -89,7 +89,7 @@ impl Firmware {
         let memory_limit = self.map.header().description.memory_limit.load(Relaxed);
         let own_limit = self.map.chip.limits().memory_bytes;
         try_add(own, len, own_limit).map_err(|used| exhausted("its", used, own_limit))?;
-        try_add(all, len, memory_limit).map_err(|used| {
+        try_add(all, self.map.committed(kind, len), memory_limit).map_err(|used| {
             own.fetch_sub(len, Relaxed);
             exhausted("the host's", used, memory_limit)
         })?;
@@ -97,12 +97,13 @@ impl Firmware {
         Ok(())
     }
 
-    fn refund(&self, device: u32, len: u64) {
+    fn refund(&self, device: u32, kind: WindowKind, len: u64) {
         self.map
             .device(device)
             .allocated_bytes
             .fetch_sub(len, Relaxed);
-        self.map.header().allocated_bytes.fetch_sub(len, Relaxed);
+        let all = &self.map.header().allocated_bytes;
+        all.fetch_sub(self.map.committed(kind, len), Relaxed);
         self.count(Resource::Bytes).fetch_sub(len, Relaxed);
     }
 
@@ -122,7 +123,7 @@ impl Firmware {
             ))
         })?;
         // Huge pages are committed at once, and most of a ring is never touched.
-        let is_huge = unit == HUGE_PAGE && kind != WindowKind::Ring;
+        let is_huge = unit == HUGE_PAGE && kind != WindowKind::Ring && !self.map.mode.is_sim();
         if let Some(bytes) = self.map.bytes(offset, size).filter(|_| is_huge) {
             bytes.use_huge_pages();
         }
@@ -138,9 +139,8 @@ impl Firmware {
     /// Takes consecutive chunks of the heap for this process, and gives the offset of the first.
     fn take_chunks(&self, count: usize) -> Option<u64> {
         let take = |chunk: &&AtomicU32| {
-            chunk
-                .compare_exchange(0, self.process.0, Acquire, Relaxed)
-                .is_ok()
+            chunk.load(Relaxed) == 0
+                && (chunk.compare_exchange(0, self.process.0, Acquire, Relaxed)).is_ok()
         };
         let mut first = 0;
         loop {

@@ -172,16 +172,26 @@ impl Map {
         Ok((window, kind, window.backing.load(Relaxed) + offset))
     }
 
-    /// Memory that the host may copy to and from.
+    /// Memory that the host may copy to and from, unless it keeps no contents.
     pub(crate) fn host_view(
         &self,
         device: u32,
         addr: u64,
         len: u64,
-    ) -> Result<Bytes<'_>, BadAccess> {
+    ) -> Result<Option<Bytes<'_>>, BadAccess> {
         match self.locate(device, addr, len)? {
             (_, WindowKind::Import, _) => Err(BadAccess::NotLocal),
-            (_, _, backing) => self.backed(device, backing, len)?.memory(),
+            (window, kind, _) if self.is_hollow(kind, window.len.load(Relaxed)) => Ok(None),
+            (_, _, backing) => self.backed(device, backing, len)?.memory().map(Some),
+        }
+    }
+
+    /// The peer that an address of `device` leads to, or else `device`.
+    pub(crate) fn owner_of(&self, device: u32, addr: u64) -> u32 {
+        match self.locate(device, addr, 0) {
+            Ok((window, WindowKind::Import, _)) => (self.live_region(window.region.load(Relaxed)))
+                .map_or(device, |region| region.owner.load(Relaxed)),
+            _ => device,
         }
     }
 

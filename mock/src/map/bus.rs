@@ -134,6 +134,7 @@ impl Engine {
 
     /// Moves the head of a queue that is not running, and forgets its error.
     fn restart_at(&self, head: u32) {
+        self.life.fetch_add(1, Release);
         self.head.store(head, Release);
         self.blocked.store(0, Relaxed);
         self.parked.store(0, Release);

@@ -17,7 +17,7 @@ pub(crate) const MAX_TPS: usize = 1 << 18;
 pub(crate) const MAX_PROCESSES: usize = 4095;
 /// What a process takes from the machine's memory at a time, and how many such chunks there can be.
 pub(crate) const CHUNK_BYTES: u64 = 32 << 20;
-pub(crate) const MAX_CHUNKS: usize = 1 << 17;
+pub(crate) const MAX_CHUNKS: usize = 1 << 19;
 /// In [`Engine::parked`]: the process that ran the queue died, and software has not been told.
 pub(crate) const INTERRUPTED: u32 = 2;
 /// Ids of one kind of engine on one device.
@@ -88,6 +88,17 @@ shared! {
         doorbell: Signal,
     }
 
+    /// The modelled time of a simulation, which its owner keeps.
+    struct Clock {
+        now_ps: AtomicU64,
+        /// The time that somebody waits for.
+        wanted_ps: AtomicU64,
+        /// Cleared when nothing is under way.
+        is_busy: AtomicU32,
+        /// The sum of a hash of each effect and its time.
+        schedule: AtomicU64,
+    }
+
     /// What lies at the start of the machine's memory. A block for each device follows.
     struct Tables {
         header: Header,
@@ -106,6 +117,8 @@ shared! {
         devices: AtomicU32,
         /// The most that all devices together may have allocated.
         memory_limit: AtomicU64,
+        /// A [`Mode`](crate::Mode).
+        mode: [AtomicU64; 2],
     }
 
     #[repr(align(128))]
@@ -136,6 +149,7 @@ shared! {
         next_tp: AtomicU32,
         faults: AtomicU64,
         first_fault: Text,
+        clock: Clock,
         /// What ended processes still held, by [`Resource`].
         leaked: [AtomicU64; 9],
         /// One bit an engine slot in use.
@@ -190,6 +204,8 @@ shared! {
         addresses: [AtomicU64; 2],
         /// The last value of `blocked` that the watchdog saw, and when it first did.
         watched: [AtomicU64; 2],
+        /// Rises when what the engine had under way in a simulation no longer counts.
+        life: AtomicU32,
         /// Why the engine last refused a descriptor.
         refusal: Text,
     }

@@ -6,6 +6,7 @@ use std::io;
 use std::marker::PhantomData;
 use std::num::NonZero;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
@@ -152,6 +153,11 @@ impl Mapping {
     #[inline]
     pub(crate) fn len(&self) -> u64 {
         self.len
+    }
+
+    /// How much of the file has memory behind it.
+    pub(crate) fn touched_bytes(&self) -> u64 {
+        self.file.metadata().map_or(0, |file| file.blocks() * 512)
     }
 
     #[inline(always)]

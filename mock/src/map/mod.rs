@@ -12,6 +12,7 @@ mod notify;
 mod processes;
 mod ready;
 mod ring;
+mod room;
 
 use std::io;
 use std::mem::size_of;
@@ -27,13 +28,15 @@ pub(crate) use network::*;
 pub(crate) use notify::NotifyRef;
 pub(crate) use processes::ProcessId;
 pub(crate) use ring::Ring;
+pub(crate) use room::NoRoom;
 
 use self::mapping::Mapping;
-use crate::Seat;
+use crate::{Mode, Seat};
 
 pub(crate) struct Map {
     mapping: Mapping,
     pub(crate) chip: Chip,
+    pub(crate) mode: Mode,
     pub(crate) seats: Vec<Seat>,
     /// The devices in order of (server, physical id).
     by_seat: Vec<u32>,
@@ -65,6 +68,7 @@ impl Map {
     /// Reserves address space for the tables and `heap_bytes`. Only what is touched costs memory.
     pub(crate) fn new(
         chip: Chip,
+        mode: Mode,
         seats: &[Seat],
         memory_limit: u64,
         heap_bytes: u64,
@@ -77,6 +81,9 @@ impl Map {
         description.chip.store(index.unwrap_or(0) as u32, Relaxed);
         description.devices.store(seats.len() as u32, Relaxed);
         description.memory_limit.store(memory_limit, Relaxed);
+        for (cell, word) in description.mode.iter().zip(mode.pack()) {
+            cell.store(word, Relaxed);
+        }
         for (block, seat) in mapping
             .slice::<DeviceBlock>(DEVICES_AT, seats.len())
             .iter()
@@ -124,9 +131,11 @@ impl Map {
             .collect();
         let mut by_seat: Vec<u32> = (0..devices as u32).collect();
         by_seat.sort_by_key(|&device| seats[device as usize].slot());
+        let mode = Mode::unpack(description.mode.each_ref().map(|word| word.load(Relaxed)));
         let mut map = Self {
             mapping,
             chip,
+            mode,
             seats,
             by_seat,
             heap_start: heap_start(devices),
@@ -171,6 +180,10 @@ impl Map {
     #[inline]
     pub(crate) fn device(&self, device: u32) -> &DeviceBlock {
         &self.mapping.slice(DEVICES_AT, self.seats.len())[device as usize]
+    }
+
+    pub(crate) fn has_device(&self, device: u32) -> bool {
+        (device as usize) < self.seats.len()
     }
 
     /// The device with this physical id in the server of `neighbour`.

@@ -107,6 +107,20 @@ impl Map {
         Some(id)
     }
 
+    /// Empties the ready set into `engines`, for the one thread that runs them all.
+    pub(crate) fn take_ready(&self, engines: &mut Vec<EngineId>) {
+        let header = self.header();
+        let count = header.scheduling.engines_used.load(Acquire).div_ceil(64);
+        let words = (0..count).zip(&header.ready);
+        for (index, word) in words.filter(|(_, word)| word.load(SeqCst) != 0) {
+            let mut bits = word.swap(0, SeqCst);
+            while bits != 0 {
+                engines.push(EngineId(index * 64 + bits.trailing_zeros()));
+                bits &= bits - 1;
+            }
+        }
+    }
+
     /// Whether some engine is ready and nobody runs it.
     #[inline]
     pub(crate) fn has_unclaimed_work(&self) -> bool {

@@ -12,7 +12,7 @@ use arrayvec::ArrayVec;
 use jumar_tables::Reduction;
 
 use super::kernels::{self, Fold, MAX_SOURCES};
-use crate::map::Bytes;
+use crate::map::{Bytes, Map};
 
 /// A burst that touches this much is worth waking another core for what else is ready.
 const LONG_WORK_BYTES: usize = 64 << 10;
@@ -81,20 +81,20 @@ pub(super) struct Mover<'a> {
     reduce: Option<(Reduction, Fold)>,
     /// Whether the only source still holds what the first target does.
     source_is_twin: bool,
-    devices: usize,
+    map: &'a Map,
     before_long_work: &'a dyn Fn(),
     did_long_work: bool,
 }
 
 impl<'a> Mover<'a> {
     #[inline]
-    pub(super) fn new(devices: usize, before_long_work: &'a dyn Fn()) -> Self {
+    pub(super) fn new(map: &'a Map, before_long_work: &'a dyn Fn()) -> Self {
         Self {
             sources: ArrayVec::new(),
             targets: ArrayVec::new(),
             reduce: None,
             source_is_twin: false,
-            devices,
+            map,
             before_long_work,
             did_long_work: false,
         }
@@ -149,6 +149,9 @@ impl<'a> Mover<'a> {
     }
 
     fn execute(&mut self) {
+        if !self.map.mode.moves_data() {
+            return;
+        }
         let len = self.targets[0].len();
         if len * (self.sources.len() + self.targets.len()) >= LONG_WORK_BYTES {
             self.did_long_work = true;
@@ -157,7 +160,7 @@ impl<'a> Mover<'a> {
         if len < TILE_FROM_BYTES || !self.can_tile() {
             return self.run_cached(0, len);
         }
-        let streams = len * self.targets.len() * self.devices >= STREAM_FROM_BYTES;
+        let streams = len * self.targets.len() * self.map.seats.len() >= STREAM_FROM_BYTES;
         match (streams, self.sources.len() + self.targets.len()) {
             (true, _) => self.run_streamed(len),
             (false, 2) => self.run_cached(0, len),

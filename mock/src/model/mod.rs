@@ -2,6 +2,7 @@
 //!
 //! An engine is a resumable state machine whose state lies in the machine's memory. Whoever has
 //! claimed it calls [`run`], which returns when the engine must wait or has done long work.
+//! A [`Simulation`] runs the same engines in modelled time.
 
 mod burst;
 mod effect;
@@ -10,11 +11,13 @@ mod memo;
 mod roce;
 mod sdma;
 mod stars;
+mod time;
 mod ub;
 
 use std::fmt::Display;
 
 use self::burst::Mover;
+pub(crate) use self::time::Simulation;
 use self::ub::Turn;
 use crate::map::{EngineId, EngineKind, Map};
 
@@ -50,7 +53,7 @@ fn out_of_reach<Code>(
 /// that is about to start, so that other engines need not wait for this thread.
 #[inline]
 pub(crate) fn run(map: &Map, id: EngineId, before_long_work: &dyn Fn()) -> bool {
-    let mut turn = Turn::new(map, Mover::new(map.seats.len(), before_long_work));
+    let mut turn = Turn::new(map, Mover::new(map, before_long_work));
     match map.engine(id).kind() {
         Some(EngineKind::Queue) => stars::run(map, id, &mut turn),
         Some(EngineKind::Jetty) => ub::run(id, &mut turn),

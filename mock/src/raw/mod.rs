@@ -89,14 +89,8 @@ impl RawDevice {
     /// # Safety
     /// No engine or other thread touches those bytes meanwhile.
     pub unsafe fn write(&self, addr: DeviceAddr, bytes: &[u8]) -> Result<()> {
-        let to = driver::host_view(
-            &self.platform.map,
-            self.device,
-            addr.span(bytes.len() as u64),
-        )?;
         // SAFETY: the caller rules out other accesses.
-        unsafe { to.write(bytes) };
-        Ok(())
+        unsafe { driver::host_write(&self.platform.map, self.device, bytes, addr) }
     }
 
     /// Loads `bytes` from device memory or from a ring.
@@ -104,14 +98,8 @@ impl RawDevice {
     /// # Safety
     /// No engine or other thread writes those bytes meanwhile.
     pub unsafe fn read(&self, addr: DeviceAddr, bytes: &mut [u8]) -> Result<()> {
-        let from = driver::host_view(
-            &self.platform.map,
-            self.device,
-            addr.span(bytes.len() as u64),
-        )?;
         // SAFETY: the caller rules out writes.
-        unsafe { from.read(bytes) };
-        Ok(())
+        unsafe { driver::host_read(&self.platform.map, self.device, addr, bytes) }
     }
 
     /// Makes a queue of the chip's depth. It runs once its enable register is set.
@@ -172,6 +160,7 @@ impl RawDevice {
 
     /// Reads the register at `offset` in `block`.
     pub fn read_register(&self, block: RegisterBlock, offset: u64) -> Result<u32> {
+        self.platform.scheduler.note_poll();
         match self.sparse_register(block, offset)? {
             Some(register) => Ok(self.platform.map.load(register)),
             None => self.platform.map.read_queue_page(self.device, offset),

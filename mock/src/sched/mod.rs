@@ -1,10 +1,13 @@
-//! The `fast` scheduler: engines run on whichever thread has nothing better to do.
+//! Who runs the engines, and when. In `fast` that is whichever thread has nothing better to do;
+//! `sim` has a module of its own.
 //!
 //! A caller that waits runs any ready engine itself, so a small collective never changes threads.
 //! Workers join for long descriptors, and keep streams moving while nobody waits. Only the
 //! machine's owner has workers, since another process may exit at any time, and would break what
 //! its workers were running.
 
+mod caller;
+mod sim;
 mod waiting;
 mod watchdog;
 mod workers;
@@ -14,6 +17,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use jumar_hal::Result;
 
+pub(crate) use self::sim::{HostFunctions, Sim, Waiter};
 use self::workers::Workers;
 use crate::map::{EngineId, Map};
 use crate::model;
@@ -25,6 +29,8 @@ pub(crate) struct Scheduler {
     /// Whether each device could have a core to itself.
     is_roomy: bool,
     workers: Workers,
+    /// Only in the process that made a simulated machine.
+    pub(crate) sim: Option<Sim>,
 }
 
 /// What running one engine came to.
@@ -40,6 +46,7 @@ impl Scheduler {
     pub(crate) fn start(
         map: Arc<Map>,
         cores: u32,
+        sim: Option<Sim>,
         chore: impl Fn() + Send + Sync + 'static,
     ) -> Result<Arc<Self>> {
         let devices = map.seats.len();
@@ -48,9 +55,18 @@ impl Scheduler {
             chore: Box::new(chore),
             is_roomy: devices <= cores as usize && cores > 1,
             workers: Workers::new(cores as usize - 1),
+            sim,
         });
         scheduler.start_first_worker()?;
         Ok(scheduler)
+    }
+
+    /// Notes that this thread has looked at a queue's progress.
+    #[inline]
+    pub(crate) fn note_poll(&self) {
+        if let Some(sim) = &self.sim {
+            sim.caller.poll();
+        }
     }
 
     /// Runs the first ready engine at or after `cursor`, and moves `cursor` past it.

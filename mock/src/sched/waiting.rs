@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::thread;
 use std::time::Duration;
 
-use super::{Ran, Scheduler};
+use super::{Ran, Scheduler, Waiter};
 use crate::host::monotonic_ns;
 use crate::map::{EngineId, Signal};
 
@@ -40,9 +40,13 @@ impl Scheduler {
         self: &Arc<Self>,
         signal: &Signal,
         first: EngineId,
+        waiter: Waiter,
         timeout: Duration,
         mut outcome: impl FnMut() -> Option<T>,
     ) -> Option<T> {
+        if self.map.mode.is_sim() {
+            return self.wait_in_time(signal, waiter, timeout, &mut outcome);
+        }
         let timeout_ns = u64::try_from(timeout.as_nanos()).unwrap_or(u64::MAX);
         let (mut cursor, mut runs) = (first, 0u32);
         let mut deadline_ns = None;
@@ -99,6 +103,9 @@ impl Scheduler {
 
     /// Sees to it that what a background thread has made ready on `device` runs soon.
     pub(crate) fn resume(self: &Arc<Self>, device: u32) {
+        if self.map.mode.is_sim() {
+            return self.map.device(device).progress.raise(u32::MAX);
+        }
         if self.is_owner() {
             return self.run_ready();
         }

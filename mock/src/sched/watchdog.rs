@@ -13,6 +13,7 @@ pub(super) const PERIOD: Duration = Duration::from_millis(100);
 #[derive(Default)]
 pub(super) struct Watchdog {
     next_look_ns: u64,
+    seen_ps: u64,
 }
 
 impl Watchdog {
@@ -26,6 +27,10 @@ impl Watchdog {
         self.next_look_ns = now_ns + PERIOD.as_nanos() as u64 / 2;
         map.notice_deaths();
         (scheduler.chore)();
+        // A simulation may be far slower than the chip, so only the time that it is stuck counts.
+        let is_stuck = !map.mode.is_sim() || !map.has_work_in_time();
+        let now_ps = map.header().clock.now_ps.load(Relaxed);
+        let has_moved = std::mem::replace(&mut self.seen_ps, now_ps) != now_ps;
         for id in (0..map.header().scheduling.engines_used.load(Acquire)).map(EngineId) {
             let engine = map.engine(id);
             let blocked = engine.blocked.load(Relaxed);
@@ -34,10 +39,10 @@ impl Watchdog {
                 continue;
             }
             let [seen, since_ns] = &engine.watched;
-            if seen.load(Acquire) != blocked {
+            if seen.load(Acquire) != blocked || has_moved {
                 since_ns.store(now_ns, Relaxed);
                 seen.store(blocked, Release);
-            } else if now_ns.saturating_sub(since_ns.load(Relaxed)) >= limit_ns {
+            } else if is_stuck && now_ns.saturating_sub(since_ns.load(Relaxed)) >= limit_ns {
                 engine.expired.store(blocked, Release);
                 map.mark_ready(id);
                 map.device(engine.device.load(Relaxed))

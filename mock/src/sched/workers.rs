@@ -50,6 +50,10 @@ impl Scheduler {
         self.map.own == ProcessId::OWNER
     }
 
+    pub(super) fn is_stopping(&self) -> bool {
+        self.workers.stopping.load(SeqCst)
+    }
+
     /// Ends the workers.
     pub(crate) fn stop(&self) {
         self.workers.stopping.store(true, SeqCst);
@@ -87,6 +91,9 @@ impl Scheduler {
     }
 
     fn work(self: &Arc<Self>, is_first: bool) {
+        if let Some(sim) = &self.sim {
+            return self.work_in_time(sim);
+        }
         let (workers, shared) = (&self.workers, &self.map.header().scheduling);
         let (doorbell, mut watchdog) = (&shared.doorbell, watchdog::Watchdog::default());
         while !self.is_owner() && !workers.stopping.load(SeqCst) {

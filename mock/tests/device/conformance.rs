@@ -7,7 +7,7 @@ use jumar_hal::net::{LinkProtocol, Path, UbContext};
 use jumar_hal::{
     Access, Chip, ConnectionConfig, ErrorKind, Npu, PathKind, QueuePairConfig, Result,
 };
-use jumar_mock::{Machine, Usage};
+use jumar_mock::{Machine, Mode, Usage};
 
 pub const MAPPED: [Path; 2] = [Path::Mapped, Path::Mapped];
 const SHALLOWEST: u32 = 16;
@@ -108,6 +108,32 @@ fn the_910_93_conforms() -> Result<()> {
     let between = conforms(Suite::new([MAPPED, roce(None)]), &machine, [16, 0]);
     assert_skips_only(&between, SKIPS_OF_THE_910);
     Ok(())
+}
+
+fn conforms_in_time(chip: Chip, seed: u64, paths: [[Path; 2]; 2]) -> Result<()> {
+    // These two sleep, and expect the device's clock to have seen it.
+    let by_the_wall = ["events::events_time_what", "events::a_timestamp_replaces"];
+    let suite =
+        Suite::new(paths).only(move |name| !by_the_wall.iter().any(|n| name.starts_with(n)));
+    conforms(suite, &Machine::in_mode(chip, 2, Mode::sim(seed))?, [0, 1]);
+    Ok(())
+}
+
+#[test]
+fn the_simulated_950_conforms() -> Result<()> {
+    let paths = [MAPPED, ub(LinkProtocol::UbCtp, None)];
+    conforms_in_time(Chip::Ascend950, 0, paths)
+}
+
+#[test]
+fn the_simulated_950_conforms_with_delays() -> Result<()> {
+    let paths = [MAPPED, ub(LinkProtocol::UbTp, Some(SHALLOWEST))];
+    conforms_in_time(Chip::Ascend950, 1, paths)
+}
+
+#[test]
+fn the_simulated_910b_conforms_with_delays() -> Result<()> {
+    conforms_in_time(Chip::Ascend910B, 2, [MAPPED, roce(Some(SHALLOWEST))])
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod planted;
 mod raw;
 mod raw_network;
 mod repeats;
+mod sim;
 mod streams;
 
 use std::time::{Duration, Instant};

@@ -1,9 +1,11 @@
 //! The UB and RoCE engines with no driver. Requests are literal words of the chip's layout.
 
+mod ordering;
+
 use jumar_hal::net::Eid;
 use jumar_hal::{Access, Chip, DeviceAddr, Span};
 use jumar_mock::RegisterBlock::{Jetties, Notifies, Queues};
-use jumar_mock::{Machine, RawDevice, RawQueue, RawSendQueue, Usage};
+use jumar_mock::{Machine, Mode, RawDevice, RawQueue, RawSendQueue, Usage};
 use rand::{Rng, RngExt};
 use zerocopy::IntoBytes;
 
@@ -32,7 +34,11 @@ struct Rig {
 
 impl Rig {
     fn new(chip: Chip, access: Access) -> Self {
-        let machine = Machine::new(chip, 2).unwrap();
+        Self::in_mode(chip, access, Mode::Fast)
+    }
+
+    fn in_mode(chip: Chip, access: Access, mode: Mode) -> Self {
+        let machine = Machine::in_mode(chip, 2, mode).unwrap();
         let raw = [0, 1].map(|device| machine.raw(device).unwrap());
         let senders = raw
             .each_ref()

@@ -6,7 +6,7 @@ use jumar_tables::ub::Wqe;
 
 use super::{Code, MALFORMED, Queue, Step, Verdict, refuse};
 use crate::map::EngineKind;
-use crate::model::ub::Reached;
+use crate::model::ub::{Bell, Reached};
 
 impl Queue<'_, '_> {
     /// Runs a jetty up to the index rung, and passes with the completion that ends there.
@@ -28,7 +28,11 @@ impl Queue<'_, '_> {
                 format_args!("there is no jetty {id} on die {die}, function {function}"),
             ));
         };
-        match self.turn.ring(jetty, bell.pi, direct) {
+        let reached = match &mut self.bells {
+            None => self.turn.ring(jetty, bell.pi, direct),
+            Some(bells) => Bell::ring(bells, self.map, [self.id, jetty], bell.pi, direct),
+        };
+        match reached {
             Ok(Reached::Completion) => Ok(Step::Done),
             Ok(Reached::Pause) => Ok(Step::Later),
             Ok(Reached::Silence) => self.block(

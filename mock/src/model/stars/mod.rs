@@ -2,6 +2,7 @@
 
 mod doorbells;
 mod reports;
+mod timed;
 mod waits;
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -9,10 +10,11 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use jumar_tables::stars::{CountUpdate, Op, Sqe, error_type};
 use jumar_tables::{Chip, Slot, registers};
 
+pub(super) use self::timed::run_timed;
 use self::waits::{NotifyName, after_count_wait};
 use super::effect::{self, Effect};
 use super::memo::{self, Action, Memo};
-use super::ub::Turn;
+use super::ub::{Bell, Turn};
 use super::{Refusal, refuse, roce, sdma};
 use crate::map::{BadAccess, Engine, EngineId, INTERRUPTED, Map, Register, Rights, Ring, Target};
 
@@ -41,46 +43,55 @@ struct Queue<'a, 'm> {
     head: u32,
     tail: u32,
     turn: &'m mut Turn<'a>,
+    /// In modelled time, where jetties run by themselves: the doorbells that wait for them.
+    bells: Option<&'m mut Vec<Bell>>,
 }
 
 #[inline]
 pub(super) fn run<'a>(map: &'a Map, id: EngineId, turn: &mut Turn<'a>) {
-    let engine = map.engine(id);
-    let parked = engine.parked.load(Acquire);
-    if engine.enabled.load(SeqCst) == 0 || parked == 1 {
-        return;
+    if let Some((mut queue, ring)) = Queue::open(map, id, turn) {
+        memo::with(map, queue.device, |memo| queue.run_to_tail(ring, memo));
     }
-    let ring = map.ring(engine);
-    let tail = engine.tail.load(Acquire);
-    let mut queue = Queue {
-        map,
-        id,
-        engine,
-        device: engine.device.load(Relaxed),
-        head: engine.head.load(Acquire),
-        tail,
-        turn,
-    };
-    if parked == INTERRUPTED {
-        // A queue that had nothing left to do has lost nothing.
-        if queue.head == tail {
-            return engine.parked.store(0, Release);
-        }
-        return queue.fail(
-            &ring.read(queue.head),
-            &refuse(Code(error_type::BUS, 0), engine.refusal.get()),
-        );
-    }
-    if tail.max(queue.head) >= ring.depth() {
-        let (head, depth) = (queue.head, ring.depth());
-        let why =
-            format_args!("the head {head} or the tail {tail} lies beyond the ring of {depth}");
-        return queue.fail(&ring.read(head), &refuse(MALFORMED, why));
-    }
-    memo::with(map, queue.device, |memo| queue.run_to_tail(ring, memo));
 }
 
-impl<'a> Queue<'a, '_> {
+impl<'a, 'm> Queue<'a, 'm> {
+    /// Reads the registers. Gives nothing if the queue may not run.
+    #[inline(always)]
+    fn open(map: &'a Map, id: EngineId, turn: &'m mut Turn<'a>) -> Option<(Self, Ring<'a>)> {
+        let engine = map.engine(id);
+        let parked = engine.parked.load(Acquire);
+        if engine.enabled.load(SeqCst) == 0 || parked == 1 {
+            return None;
+        }
+        let ring = map.ring(engine);
+        let tail = engine.tail.load(Acquire);
+        let mut queue = Queue {
+            map,
+            id,
+            engine,
+            device: engine.device.load(Relaxed),
+            head: engine.head.load(Acquire),
+            tail,
+            turn,
+            bells: None,
+        };
+        let (head, depth) = (queue.head, ring.depth());
+        if parked == INTERRUPTED && head == tail {
+            // A queue that had nothing left to do has lost nothing.
+            engine.parked.store(0, Release);
+        } else if parked == INTERRUPTED {
+            let refusal = refuse(Code(error_type::BUS, 0), engine.refusal.get());
+            queue.fail(&ring.read(head), &refusal);
+        } else if tail.max(head) >= depth {
+            let why =
+                format_args!("the head {head} or the tail {tail} lies beyond the ring of {depth}");
+            queue.fail(&ring.read(head), &refuse(MALFORMED, why));
+        } else {
+            return Some((queue, ring));
+        }
+        None
+    }
+
     #[inline(always)]
     fn run_to_tail(&mut self, ring: Ring<'_>, memo: &mut Memo<'a, '_>) {
         while self.head != self.tail {

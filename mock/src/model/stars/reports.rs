@@ -15,6 +15,10 @@ impl Queue<'_, '_> {
     pub(super) fn report(&mut self, slot: &Slot, op: Op) {
         self.turn.finish();
         let outcome = match op {
+            // Software takes 0 for no time at all.
+            Op::Placeholder if self.map.mode.is_sim() => {
+                Outcome::Timestamp(1 + self.map.header().clock.now_ps.load(Relaxed) / 1000)
+            }
             Op::Placeholder => Outcome::Timestamp(monotonic_ns()),
             _ => Outcome::Done {
                 sqe_type: op.sqe_type(),

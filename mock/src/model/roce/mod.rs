@@ -1,11 +1,14 @@
 //! The RoCE engine: runs a queue pair's requests in order, some time after its doorbell.
 
+mod timed;
+
 use std::fmt::Display;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use jumar_tables::Slot;
 use jumar_tables::roce::{CQE_BYTES, Cqe, Doorbell, Op, Status, Wqe};
 
+pub(super) use self::timed::{Requests, run_timed};
 use super::burst::Mover;
 use super::effect::{self, Effect};
 use super::{Refusal, out_of_reach, refuse};
@@ -39,34 +42,45 @@ pub(super) fn run<'a>(map: &'a Map, id: EngineId, mover: &mut Mover<'a>) {
     while head != tail {
         let slot = ring.read(head % ring.depth());
         let outcome = match pair.enabled.load(SeqCst) {
-            0 => Err(refuse(Status::Flushed, "")),
+            0 => Err(flushed()),
             _ => decode(&slot, head < ring.depth())
                 .and_then(|wqe| execute(map, pair, &wqe, mover).map(|()| wqe)),
         };
-        let index = head as u16;
-        head = (head + 1) % (2 * ring.depth());
-        // Before the completion, which lets software post into the slot and ring again.
-        pair.head.store(head, Release);
-        match outcome {
-            Ok(Wqe { cqe: false, .. }) => {}
-            Ok(Wqe { op, .. }) => {
-                let len = if let Op::Read(Some(sge)) = op {
-                    sge.len
-                } else {
-                    0
-                };
-                complete(map, pair, index, Status::Success, op.opcode(), len);
+        let next = (head + 1) % (2 * ring.depth());
+        finish(map, pair, head, next, outcome);
+        head = next;
+    }
+}
+
+fn flushed() -> Box<Refusal<Status>> {
+    refuse(Status::Flushed, "")
+}
+
+/// Moves the head from a request to the `next`, and reports it.
+#[inline]
+fn finish(map: &Map, pair: &Engine, index: u32, next: u32, outcome: Verdict<Wqe>) {
+    let index = index as u16;
+    // Before the completion, which lets software post into the slot and ring again.
+    pair.head.store(next, Release);
+    match outcome {
+        Ok(Wqe { cqe: false, .. }) => {}
+        Ok(Wqe { op, .. }) => {
+            let len = if let Op::Read(Some(sge)) = op {
+                sge.len
+            } else {
+                0
+            };
+            complete(map, pair, index, Status::Success, op.opcode(), len);
+        }
+        Err(refusal) => {
+            if pair.enabled.swap(0, SeqCst) != 0 {
+                pair.refusal.set(&refusal.reason);
+                map.note_fault(pair.device.load(Relaxed), &refusal.reason);
             }
-            Err(refusal) => {
-                if pair.enabled.swap(0, SeqCst) != 0 {
-                    pair.refusal.set(&refusal.reason);
-                    map.note_fault(pair.device.load(Relaxed), &refusal.reason);
-                }
-                complete(map, pair, index, refusal.code, 0, 0);
-                map.device(pair.device.load(Relaxed))
-                    .port_errors
-                    .fetch_add(1, SeqCst);
-            }
+            complete(map, pair, index, refusal.code, 0, 0);
+            map.device(pair.device.load(Relaxed))
+                .port_errors
+                .fetch_add(1, SeqCst);
         }
     }
 }

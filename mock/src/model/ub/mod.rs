@@ -3,6 +3,8 @@
 //! A queue that rings a jetty waits for it anyway, so it runs the jetty itself. Requests of several
 //! jetties can then share one pass over memory. They are reported when that pass has been made.
 
+mod timed;
+
 use std::fmt::Display;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
@@ -10,6 +12,7 @@ use arrayvec::ArrayVec;
 use jumar_tables::ub::{self, Cqe, Op, Remote, Sge, Status, Wqe};
 use jumar_tables::{SLOT_BYTES, Slot};
 
+pub(super) use self::timed::{Bell, Requests};
 use super::burst::Mover;
 use super::effect::{self, Effect};
 use super::{Refusal, out_of_reach, refuse};
@@ -126,7 +129,6 @@ impl<'a> Turn<'a> {
     #[inline]
     fn advance(&mut self, id: EngineId, pi: u16, direct: Option<&[Slot; 2]>) -> Verdict<Reached> {
         let jetty = self.map.engine(id);
-        let ring = self.map.ring(jetty);
         let last = self
             .unreported
             .iter()
@@ -138,31 +140,9 @@ impl<'a> Turn<'a> {
                 (head as u16, jetty.acknowledged.load(Relaxed) == head)
             }
         };
-        let block = |index: u16| ring.read(u32::from(index) & (ring.depth() - 1));
         while head != pi {
-            let (first, rung) = (block(head), pi.wrapping_sub(head));
-            let blocks = 1 + u16::from(ub::extra_blocks(&first));
-            let end = head.wrapping_add(blocks.min(rung));
-            let outcome = if jetty.enabled.load(SeqCst) == 0 {
-                Err(refuse(
-                    Status::Flushed,
-                    "the jetty has stopped after an error or an abort",
-                ))
-            } else if u32::from(rung) > ring.depth() || blocks > rung {
-                let size = ring.depth();
-                let why = format_args!(
-                    "index {pi} is not the end of a request within {size} blocks of index {head}"
-                );
-                Err(refuse(Status::LocalLength, why))
-            } else {
-                let copy = direct.filter(|_| end == pi).copied();
-                let second = if blocks > 1 {
-                    block(head.wrapping_add(1))
-                } else {
-                    Slot::default()
-                };
-                self.execute(jetty, &copy.unwrap_or([first, second]))
-            };
+            let (end, blocks) = self.fetch(jetty, head, pi, direct);
+            let outcome = blocks.and_then(|blocks| self.execute(jetty, &blocks));
             let cqe = match outcome {
                 Ok(Some(cqe)) => cqe,
                 Ok(None) => return Ok(Reached::Pause),
@@ -183,6 +163,39 @@ impl<'a> Turn<'a> {
         } else {
             Reached::Silence
         })
+    }
+
+    /// The index after the request at `head`, and a copy of it.
+    #[inline(always)]
+    fn fetch(
+        &self,
+        jetty: &Engine,
+        head: u16,
+        pi: u16,
+        direct: Option<&[Slot; 2]>,
+    ) -> (u16, Verdict<[Slot; 2]>) {
+        let ring = self.map.ring(jetty);
+        let block = |index: u16| ring.read(u32::from(index) & (ring.depth() - 1));
+        let (first, rung) = (block(head), pi.wrapping_sub(head));
+        let blocks = 1 + u16::from(ub::extra_blocks(&first));
+        let end = head.wrapping_add(blocks.min(rung));
+        if jetty.enabled.load(SeqCst) == 0 {
+            return (end, Err(stopped()));
+        }
+        if u32::from(rung) > ring.depth() || blocks > rung {
+            let size = ring.depth();
+            let why = format_args!(
+                "index {pi} is not the end of a request within {size} blocks of index {head}"
+            );
+            return (end, Err(refuse(Status::LocalLength, why)));
+        }
+        let second = if blocks > 1 {
+            block(head.wrapping_add(1))
+        } else {
+            Slot::default()
+        };
+        let copy = direct.filter(|_| end == pi).copied();
+        (end, Ok(copy.unwrap_or([first, second])))
     }
 
     /// Gives what the request's completion says, or `None` if it has not started.
@@ -274,6 +287,12 @@ impl<'a> Turn<'a> {
         jetty.head.store(pi.into(), Release);
         refusal
     }
+}
+
+#[cold]
+fn stopped() -> Box<Refusal<Status>> {
+    let why = "the jetty has stopped after an error or an abort";
+    refuse(Status::Flushed, why)
 }
 
 /// The two devices of a request.
