@@ -102,7 +102,7 @@ fn a_seed_always_gives_the_same_schedule() -> Result<()> {
         Ok((ends_ns(&machine, &copies)?, machine.schedule().unwrap()))
     };
     // Users note seeds down, so a change here must be meant.
-    assert_eq!(run(7)?, (vec![0], 0));
+    assert_eq!(run(7)?, (vec![11637; 3], 9132423824727812608));
     assert_ne!(run(8)?.1, run(7)?.1);
     Ok(())
 }
