@@ -100,7 +100,7 @@ impl Wire {
 impl Fabric for FullMesh {
     fn wire(&self, from: u32, to: u32, _reduces: bool) -> Wire {
         let link = u64::from(from) << 32 | u64::from(to);
-        let latency_ns = if from == to { 0.0 } else { 500.0 };
+        let latency_ns = if from == to { 0.0 } else { 200.0 };
         Wire::new([link; 2], Costs::of_chip(self.0).bytes_per_ns, latency_ns)
     }
 }

@@ -77,10 +77,9 @@ impl Medium {
     fn latency_ns(self, is_in_server: bool) -> f64 {
         match self {
             Self::Local => 0.0,
-            Self::Sio => 200.0,
             Self::Roce => 1500.0,
-            Self::Clos if !is_in_server => 5500.0,
-            Self::Mesh | Self::Clos | Self::Pcie => 500.0,
+            Self::Clos if !is_in_server => 2400.0,
+            Self::Sio | Self::Mesh | Self::Clos | Self::Pcie => 200.0,
         }
     }
 }
@@ -140,14 +139,14 @@ mod tests {
     fn each_link_has_the_rate_of_its_medium_and_ports() {
         for (preset, to, bytes_per_ns, latency_ns) in [
             (Preset::Ascend950, 0, 750.0, 0.0),
-            (Preset::Ascend950, 7, 47.6, 500.0),
-            (Preset::Ascend950, 8, 8.0 * 42.8, 5500.0),
-            (Preset::Ascend950, 256, 42.8, 5500.0),
-            (Preset::Ascend910B, 7, 18.3, 500.0),
+            (Preset::Ascend950, 7, 47.6, 200.0),
+            (Preset::Ascend950, 8, 8.0 * 42.8, 2400.0),
+            (Preset::Ascend950, 256, 42.8, 2400.0),
+            (Preset::Ascend910B, 7, 18.3, 200.0),
             (Preset::Ascend910B, 8, 23.8, 1500.0),
             (Preset::Ascend910_93, 1, 204.0, 200.0),
-            (Preset::Ascend910_93, 2, 163.0, 500.0),
-            (Preset::Ascend910_93, 16, 163.0, 5500.0),
+            (Preset::Ascend910_93, 2, 163.0, 200.0),
+            (Preset::Ascend910_93, 16, 163.0, 2400.0),
             (Preset::Ascend910_93, 768, 23.8, 1500.0),
         ] {
             let wire = Topology::preset(preset, 1024).unwrap().wire(0, to);

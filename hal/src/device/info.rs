@@ -148,11 +148,12 @@ impl Reductions {
 }
 
 impl Costs {
-    /// The figures that the vendor plans with for one link. None was measured by this project.
+    /// The figures for one link that the vendor plans with, or that fit timings which others
+    /// published. None was measured by this project.
     pub fn of_chip(chip: Chip) -> Self {
         let (task_ns, bytes_per_ns) = match chip {
-            Chip::Ascend910B => (1000.0, 18.3),
-            Chip::Ascend910_93 => (900.0, 163.0),
+            Chip::Ascend910B => (400.0, 18.3),
+            Chip::Ascend910_93 => (400.0, 163.0),
             _ => (2000.0, 47.6),
         };
         Self {

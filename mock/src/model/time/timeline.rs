@@ -183,6 +183,7 @@ impl Timeline {
         let Some(flight) = self.flights.remove(&ticket.0) else {
             return;
         };
+        self.flows.stop(ticket.0);
         self.counts.entry(flight.engine.0).or_default().1 -= 1;
         let effect = mix(&[flight.name, flight.trip.bytes, self.now_ps]);
         map.header().clock.schedule.fetch_add(effect, Relaxed);
