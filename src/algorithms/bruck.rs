@@ -1,25 +1,19 @@
 //! Bruck's rule: as many steps as the number of ranks has bits, for any number.
 
-use super::rule::{self, Send};
-use super::{Built, Draft};
+use super::binomial;
+use super::rule::{Rule, Send, doublings};
 
 /// Each member sends all that it has to a member twice as far as the last.
-pub(super) fn doubling(size: u32) -> Vec<Vec<Send>> {
-    let distances = std::iter::successors(Some(1), |distance| Some(2 * distance));
-    let step = |to: u32| {
-        let count = to.min(size - to);
-        vec![Send {
-            to,
-            first: size + 1 - count,
-            count,
-        }]
-    };
-    distances
-        .take_while(|&distance| distance < size)
-        .map(step)
-        .collect()
-}
-
-pub(super) fn build(draft: &mut Draft<'_>) -> Built {
-    rule::flat(draft, doubling)
-}
+pub(super) const RULE: Rule = Rule {
+    name: "bruck",
+    rounds: doublings,
+    sends: |size, round, member| {
+        let distance = 1 << round;
+        let count = (size - distance).min(distance);
+        Send::round(size, member + distance, member + size + 1 - count, count).collect()
+    },
+    hop: Some(|_, round, distance| distance & (1 << round)),
+    tree: binomial::tree,
+    is_tree: false,
+    twin: None,
+};

@@ -1,6 +1,6 @@
 //! One rank does everything. That takes the fewest tasks, which is what small calls cost.
 
-use super::{Built, Draft};
+use super::{Built, Draft, Unfit};
 use crate::Collective;
 use crate::plan::{Area, Chunks, Move, Rank};
 
@@ -33,9 +33,7 @@ pub(super) fn build(draft: &mut Draft<'_>) -> Built {
             })
         }
         Collective::AllToAll => {
-            if ranks.checked_mul(ranks).is_none() {
-                return Err(super::Unfit::TooLarge);
-            }
+            draft.expect_each(ranks.into())?;
             let row = |rank: Rank| Area::Scratch.of(hub, rank * ranks..(rank + 1) * ranks);
             for_all(draft, |rank| {
                 Move::copy(whole(Area::Input, rank), row(rank))
@@ -49,7 +47,23 @@ pub(super) fn build(draft: &mut Draft<'_>) -> Built {
         Collective::Broadcast => for_all(draft, |rank| {
             Move::copy(Area::Input.at(hub, 0), Area::Output.at(rank, 0))
         }),
-        _ => Err(super::Unfit::Collective),
+        Collective::Reduce => fold(
+            draft,
+            |rank| Area::Input.at(rank, 0),
+            Area::Output.at(hub, 0),
+        ),
+        Collective::Scatter => for_all(draft, |rank| {
+            Move::copy(Area::Input.at(hub, rank), Area::Output.at(rank, 0))
+        }),
+        Collective::Gather => for_all(draft, |rank| {
+            Move::copy(Area::Input.at(rank, 0), Area::Output.at(hub, rank))
+        }),
+        Collective::Barrier => {
+            (1..ranks).try_for_each(|rank| draft.signal(rank, hub))?;
+            draft.next_step();
+            (1..ranks).try_for_each(|rank| draft.signal(hub, rank))
+        }
+        _ => Err(Unfit::Collective),
     }
 }
 
@@ -62,11 +76,7 @@ fn for_all(draft: &mut Draft<'_>, step: impl Fn(Rank) -> Move) -> Built {
 }
 
 fn fold(draft: &mut Draft<'_>, input: impl Fn(Rank) -> Chunks, to: Chunks) -> Built {
-    for_all(draft, |rank| Move {
-        from: input(rank),
-        to,
-        reduces: rank != to.rank,
-    })
+    for_all(draft, |rank| Move::new(input(rank), to, rank != to.rank))
 }
 
 /// Copies the hub's result to everyone else.

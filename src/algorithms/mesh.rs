@@ -1,54 +1,52 @@
 //! Every rank deals with every other directly.
 
-use super::rule::{self, Send};
+use super::grid::{self, Rooted};
+use super::rule::{Rule, Send};
+use super::tree::Tree;
 use super::{Built, Draft, Unfit};
 use crate::Collective;
 use crate::plan::{Area, Move};
 
 /// Each member gives its block to all others at once.
-pub(super) fn direct(size: u32) -> Vec<Vec<Send>> {
-    let send = |to| Send {
-        to,
-        first: 0,
-        count: 1,
-    };
-    vec![(1..size).map(send).collect()]
-}
+pub(super) const RULE: Rule = Rule {
+    name: "mesh",
+    rounds: |_| 1,
+    sends: |size, _, member| {
+        let send = |distance| Send::round(size, member + distance, member, 1);
+        (1..size).flat_map(send).collect()
+    },
+    hop: Some(|_, _, distance| distance),
+    tree: |size, root| Tree::counted_from(root, size, [(1..size).map(|child| (0, child))]),
+    is_tree: false,
+    twin: None,
+};
 
 /// All data goes straight to where it is needed, in one step.
 pub(super) fn one_shot(draft: &mut Draft<'_>) -> Built {
-    for rank in draft.ranks_from(0) {
-        match draft.goal.collective {
-            // The same order on every rank gives every rank the same bits.
-            Collective::AllReduce => draft.ranks_from(0).try_for_each(|peer| {
-                let (from, to) = (Area::Input.at(peer, 0), Area::Output.at(rank, 0));
-                let reduces = peer > 0;
-                draft.add(rank, Move { from, to, reduces })
-            })?,
-            Collective::AllToAll => draft.ranks_from(rank).try_for_each(|peer| {
-                draft.add(
-                    rank,
-                    Move::copy(Area::Input.at(rank, peer), Area::Output.at(peer, rank)),
-                )
-            })?,
-            _ => return rule::flat(draft, direct),
-        }
+    if draft.goal.collective != Collective::AllReduce {
+        return grid::flat(draft, &RULE, Rooted::Tree);
     }
-    Ok(())
+    draft.expect_each(draft.goal.ranks.into())?;
+    // The same order on every rank gives every rank the same bits.
+    draft.ranks_from(0).try_for_each(|rank| {
+        draft.ranks_from(0).try_for_each(|peer| {
+            let (from, to) = (Area::Input.at(peer, 0), Area::Output.at(rank, 0));
+            draft.add(rank, Move::new(from, to, peer > 0))
+        })
+    })
 }
 
-/// Each rank gets one part of the result, then hands it to all.
+/// Each rank gets one part of the result, then hands it on.
 pub(super) fn two_shot(draft: &mut Draft<'_>) -> Built {
     match draft.goal.collective {
-        Collective::AllReduce => rule::flat(draft, direct),
+        Collective::AllReduce | Collective::Reduce => grid::flat(draft, &RULE, Rooted::TwoShot),
+        // One step, so that a part is still in cache when it goes on.
         Collective::Broadcast => {
+            draft.expect_each(draft.goal.ranks.into())?;
             draft.chunks_per_block = draft.goal.ranks;
             draft.ranks_from(0).try_for_each(|rank| {
-                let (source, own) = (
-                    Area::Input.at(draft.goal.root, rank),
-                    Area::Output.at(rank, rank),
-                );
-                draft.add(rank, Move::copy(source, own))?;
+                let own = Area::Output.at(rank, rank);
+                draft.add(rank, Move::copy(Area::Input.at(draft.goal.root, rank), own))?;
                 let mut peers = draft.ranks_from(rank).skip(1);
                 peers.try_for_each(|peer| {
                     draft.add(rank, Move::copy(own, Area::Output.at(peer, rank)))

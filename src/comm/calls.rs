@@ -2,19 +2,22 @@
 #![allow(unsafe_code)]
 
 use std::collections::hash_map::Entry;
+use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use jumar_hal::{DataType, DeviceAddr, ErrorKind, Result, Slice, Span, Stream, StreamRef};
+use jumar_hal::{Buffer, DataType, DeviceAddr, ErrorKind, Result, Slice, Span, Stream, StreamRef};
 
+use super::Communicator;
+use super::arguments::Caller;
+use super::lower::OwnBuffers;
 use super::member::Member;
 use super::prepared::Prepared;
 use super::signature::CallFacts;
 use super::window::Registration;
-use super::{Communicator, arguments};
-use crate::Call;
-use crate::plan::menu::{Choice, Menu, Size};
+use crate::plan::menu::{Choice, Menu, Order, Size};
 use crate::plan::{Buffers, Goal};
+use crate::{Call, Collective, ReduceOp};
 
 /// Distinct calls whose tasks are kept. Past this the cache starts again.
 const MAX_CACHED: usize = 512;
@@ -33,6 +36,10 @@ pub(super) struct Calls {
     made: u64,
     last_stream: StreamRef,
     cache: HashMap<Key, Arc<Prepared>>,
+    /// The same for V forms, with their blocks.
+    varied: HashMap<(Key, Vec<Range<usize>>), Arc<Prepared>>,
+    barrier: Option<Arc<Prepared>>,
+    last_algorithm: Option<Arc<str>>,
     menus: HashMap<(Goal, Buffers), Arc<Menu>>,
     /// By the address of the buffer.
     windows: HashMap<DeviceAddr, Arc<Registration>>,
@@ -44,19 +51,27 @@ impl Calls {
         self.made
     }
 
+    pub(super) fn last_algorithm(&self) -> Option<&str> {
+        self.last_algorithm.as_deref()
+    }
+
+    /// Enqueues what `prepare` gives, whose tasks touch no buffers but `buffers`.
+    #[inline]
     pub(super) fn enqueue(
         &mut self,
         member: &Arc<Member>,
-        call: Call,
-        send: Slice<'_>,
-        recv: Slice<'_>,
+        buffers: [Option<&Buffer>; 2],
         stream: &Stream,
+        prepare: impl FnOnce(&mut Self) -> Result<Arc<Prepared>>,
     ) -> Result<()> {
         if let Some(cause) = member.bootstrap.failure() {
             return Err(cause);
         }
-        let prepared = self.prepare(member, call, send, recv)?;
-        let (number, buffers) = (self.made + 1, [Some(send.buffer()), Some(recv.buffer())]);
+        let (prepared, number) = (prepare(self)?, self.made + 1);
+        let address = |name: Option<&Arc<str>>| name.map(|name| name.as_ptr());
+        if address(prepared.algorithm()) != address(self.last_algorithm.as_ref()) {
+            self.last_algorithm = prepared.algorithm().cloned();
+        }
         // SAFETY: the tasks come from a proved plan, on buffers of the sizes that it needs. They
         // touch a peer only inside that peer's own call, which the board has found to be the same.
         // Calls run one at a time, and `prepared` owns the staging area, notifies and imports.
@@ -86,11 +101,7 @@ impl Calls {
         send: Slice<'_>,
         recv: Slice<'_>,
     ) -> Result<Arc<Prepared>> {
-        let key = Key {
-            call,
-            dtypes: [send.dtype(), recv.dtype()],
-            spans: [send.span(), recv.span()],
-        };
+        let key = Key::new(call, send, recv);
         match self.cache.get(&key) {
             Some(prepared) => Ok(Arc::clone(prepared)),
             None => self.prepare_afresh(member, key, [send, recv]),
@@ -104,55 +115,112 @@ impl Calls {
         key: Key,
         slices: [Slice<'_>; 2],
     ) -> Result<Arc<Prepared>> {
-        slices
-            .iter()
-            .try_for_each(|slice| member.npu.check_buffer(slice.buffer()))?;
+        if key.call.collective == Collective::Barrier {
+            return self.prepare_barrier(member);
+        }
+        check_buffers(member, slices)?;
         let windows =
             slices.map(|slice| self.windows.get(&slice.buffer().all().span().addr).cloned());
         let ids = windows
             .each_ref()
             .map(|window| window.as_ref().map(|window| window.id));
-        let facts = arguments::check(
-            key.call,
-            slices,
-            ids,
-            member.rank as usize,
-            member.topology.ranks(),
-        )?;
-        let choice = (facts.count > 0)
-            .then(|| self.choose(member, &facts))
-            .transpose()?;
-        let addrs = key.spans.map(|span| span.addr);
-        let prepared = Arc::new(Prepared::new(member, facts, choice, addrs, windows));
-        if self.cache.len() >= MAX_CACHED {
-            self.cache.clear();
-        }
+        let facts = caller(member, key.call).check(slices, ids)?;
+        let prepared = self.plan(member, facts, key.own_buffers(Vec::new()), windows)?;
+        self.make_room();
         self.cache.insert(key, Arc::clone(&prepared));
         Ok(prepared)
+    }
+
+    /// Prepares a V form, which runs the plan of its uniform collective with some chunks cut off.
+    pub(super) fn prepare_varied(
+        &mut self,
+        member: &Arc<Member>,
+        call: Call,
+        [send, recv]: [Slice<'_>; 2],
+        [counts, displacements]: [&[usize]; 2],
+    ) -> Result<Arc<Prepared>> {
+        let caller = caller(member, call);
+        let key = (
+            Key::new(call, send, recv),
+            caller.blocks(counts, displacements)?,
+        );
+        if let Some(prepared) = self.varied.get(&key) {
+            return Ok(Arc::clone(prepared));
+        }
+        check_buffers(member, [send, recv])?;
+        let facts = caller.check_varied([send, recv], &key.1)?;
+        let prepared = self.plan(
+            member,
+            facts,
+            key.0.own_buffers(key.1.clone()),
+            [None, None],
+        )?;
+        self.make_room();
+        self.varied.insert(key, Arc::clone(&prepared));
+        Ok(prepared)
+    }
+
+    /// A barrier's plan runs once, as if for one byte, and has no moves.
+    pub(super) fn prepare_barrier(&mut self, member: &Arc<Member>) -> Result<Arc<Prepared>> {
+        if let Some(prepared) = &self.barrier {
+            return Ok(Arc::clone(prepared));
+        }
+        let facts = CallFacts::plain(
+            Call::new(Collective::Barrier, ReduceOp::Sum, 0),
+            DataType::U8,
+            1,
+        );
+        let prepared = self.plan(member, facts, OwnBuffers::default(), [None, None])?;
+        Ok(Arc::clone(self.barrier.insert(prepared)))
+    }
+
+    fn make_room(&mut self) {
+        if self.cache.len() + self.varied.len() >= MAX_CACHED {
+            self.cache.clear();
+            self.varied.clear();
+        }
+    }
+
+    fn plan(
+        &mut self,
+        member: &Arc<Member>,
+        facts: CallFacts,
+        own: OwnBuffers,
+        windows: [Option<Arc<Registration>>; 2],
+    ) -> Result<Arc<Prepared>> {
+        let choice = (facts.count > 0).then(|| self.choose(member, &facts));
+        Ok(Arc::new(Prepared::new(
+            member,
+            facts,
+            choice.transpose()?,
+            own,
+            windows,
+        )))
     }
 
     fn choose(&mut self, member: &Member, facts: &CallFacts) -> Result<Choice> {
         let terms = &member.terms;
         let goal = Goal {
-            collective: facts.call.collective,
+            collective: facts.call.collective.uniform(),
             ranks: terms.ranks,
             root: facts.call.root as u32,
         };
         let menu = match self.menus.entry((goal, facts.buffers)) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert(Menu::shared(
-                &member.topology,
+            Entry::Vacant(new) => new.insert(Menu::shared(Order {
+                topology: &member.topology,
+                selection: &member.selection,
+                costs: terms.costs,
                 goal,
-                facts.buffers,
-                terms.algorithm,
-            )?),
+                buffers: facts.buffers,
+            })?),
         };
         let size = Size {
             count: facts.count,
             element_bytes: facts.dtype.size(),
             scratch_bytes: terms.staging_bytes,
         };
-        menu.choose(terms.costs, size)
+        menu.choose(size)
     }
 
     /// Numbers a collective that has no plan. `enqueue` puts it on `stream`, behind the one given.
@@ -162,6 +230,7 @@ impl Calls {
         enqueue: impl FnOnce(u64, StreamRef) -> Result<()>,
     ) -> Result<()> {
         enqueue(self.made + 1, self.last_stream.clone())?;
+        self.last_algorithm = None;
         (self.made, self.last_stream) = (self.made + 1, stream.downgrade());
         Ok(())
     }
@@ -189,6 +258,31 @@ impl Calls {
         self.windows.remove(&addr);
         self.cache.clear();
     }
+}
+
+impl Key {
+    #[inline]
+    fn new(call: Call, send: Slice<'_>, recv: Slice<'_>) -> Self {
+        Self {
+            call,
+            dtypes: [send.dtype(), recv.dtype()],
+            spans: [send.span(), recv.span()],
+        }
+    }
+
+    fn own_buffers(&self, blocks: Vec<Range<usize>>) -> OwnBuffers {
+        let addrs = self.spans.map(|span| span.addr).into();
+        OwnBuffers { addrs, blocks }
+    }
+}
+
+fn caller(member: &Member, call: Call) -> Caller {
+    let (rank, ranks) = (member.rank as usize, member.topology.ranks());
+    Caller { call, rank, ranks }
+}
+
+fn check_buffers(member: &Member, slices: [Slice<'_>; 2]) -> Result<()> {
+    (slices.iter()).try_for_each(|slice| member.npu.check_buffer(slice.buffer()))
 }
 
 pub(super) fn check_stream(member: &Member, stream: &Stream) -> Result<()> {

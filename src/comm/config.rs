@@ -5,14 +5,22 @@ use std::time::Duration;
 
 use jumar_hal::DEFAULT_TIMEOUT;
 
+use crate::topology::Dims;
+
 /// The settings of a [`Communicator`](crate::Communicator). All ranks must have the same, but for
 /// the timeout.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Config {
-    /// One of [`algorithm_names`](crate::algorithm_names), or a family such as `mesh`. By default
-    /// each call takes the cheapest for the machine that runs it.
+    /// See [`algorithm_names`](crate::algorithm_names). By default each call takes the cheapest
+    /// for the machine that runs it.
     pub algorithm: Option<String>,
+    /// The ranks' logical shape, for algorithms that work dimension by dimension. By default it is
+    /// the machine's: boards, servers, super pods.
+    pub dims: Option<Dims>,
+    /// Cuts the data into 1 to 32 segments, each a step behind the one before, so that an
+    /// algorithm's phases overlap. By default each call takes the cheapest number.
+    pub segments: Option<u32>,
     /// How ranks reach each other.
     pub transport: Transport,
     /// The size of the area through which plain buffers pass, piece by piece. By default 1 MiB on
@@ -40,6 +48,8 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             algorithm: None,
+            dims: None,
+            segments: None,
             transport: Transport::Auto,
             staging_bytes: None,
             timeout: DEFAULT_TIMEOUT,

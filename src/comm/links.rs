@@ -307,7 +307,6 @@ impl Links {
 
     /// The notifies with which side lane `lane` forks and joins. Calls run one at a time, so all
     /// share them.
-    #[allow(dead_code)]
     pub(super) fn lane_notifies(&mut self, member: &Member, lane: usize) -> Result<[NotifyId; 2]> {
         while self.lanes.len() <= lane {
             self.lanes

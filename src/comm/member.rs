@@ -11,9 +11,9 @@ use super::bootstrap::{Bootstrap, Rendezvous};
 use super::links::Links;
 use super::signature::{Signature, Terms};
 use super::{Config, Transport, paths};
-use crate::plan::Rank;
+use crate::lock;
+use crate::plan::{Rank, Selection};
 use crate::topology::Topology;
-use crate::{algorithms, lock};
 
 /// Small enough for the areas of a server's ranks to stay in a CPU's cache together.
 const MOCK_STAGING_BYTES: u64 = 1 << 20;
@@ -24,6 +24,7 @@ pub(super) struct Member {
     pub(super) topology: Topology,
     pub(super) rank: Rank,
     pub(super) terms: Terms,
+    pub(super) selection: Selection,
     pub(super) timeout: Duration,
     pub(super) links: Mutex<Links>,
     pub(super) bootstrap: Box<dyn Bootstrap>,
@@ -41,7 +42,8 @@ impl Member {
         config: &Config,
     ) -> Result<Self> {
         check_place(npu, topology, rank)?;
-        let terms = terms(npu, topology, config)?;
+        let selection = Selection::new(config, topology.ranks())?;
+        let terms = terms(npu, topology, config, &selection)?;
         paths::check(topology, &npu.info().capabilities, terms.transport, rank)?;
         let timeout = config.timeout.max(Duration::from_secs(1));
         let member = Self {
@@ -49,6 +51,7 @@ impl Member {
             topology: topology.clone(),
             rank: rank as Rank,
             terms,
+            selection,
             timeout,
             links: Mutex::default(),
             bootstrap: rendezvous.attend(rank as Rank, topology, timeout)?,
@@ -112,7 +115,7 @@ fn check_place(npu: &Npu, topology: &Topology, rank: usize) -> Result<()> {
     Ok(())
 }
 
-fn terms(npu: &Npu, topology: &Topology, config: &Config) -> Result<Terms> {
+fn terms(npu: &Npu, topology: &Topology, config: &Config, selection: &Selection) -> Result<Terms> {
     let info = npu.info();
     let can_map = info.capabilities.mapped.is_some();
     let is_available = match config.transport {
@@ -133,10 +136,8 @@ fn terms(npu: &Npu, topology: &Topology, config: &Config) -> Result<Terms> {
     Ok(Terms {
         ranks: topology.ranks() as u32,
         topology: topology.digest(),
-        algorithm: config
-            .algorithm
-            .as_deref()
-            .map_or(Ok(None), algorithms::find_name)?,
+        algorithm: selection.wanted.label(),
+        selection: selection.digest() as u32,
         transport: config.transport,
         can_map,
         staging_bytes: config.staging_bytes.unwrap_or(usual_staging),

@@ -7,7 +7,9 @@
 mod arguments;
 mod bootstrap;
 mod calls;
+mod collectives;
 mod config;
+mod emit;
 mod host_reduce;
 mod links;
 mod lower;
@@ -22,7 +24,7 @@ mod window;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use jumar_hal::{Buffer, ErrorKind, Npu, ReduceOp, Result, Slice, Stream};
+use jumar_hal::{Buffer, ErrorKind, Npu, Result};
 
 pub use self::bootstrap::{Rendezvous, RootInfo};
 use self::calls::Calls;
@@ -30,16 +32,17 @@ pub use self::config::{Config, Transport};
 use self::member::Member;
 pub use self::pairs::{Blocks, Transfer};
 pub use self::window::Window;
+use crate::lock;
 use crate::topology::Topology;
-use crate::{Call, Collective, lock};
 
 /// One rank's part in a group of devices that call collectives together.
 ///
 /// Every rank makes the same calls in the same order. A call only enqueues, so one thread can call
 /// for all ranks, in any order. Results are there once the stream is synchronised.
 ///
-/// Buffers may be apart or in place: one and the same, or for all-gather and reduce-scatter the
-/// smaller one as this rank's block of the larger. All ranks get the same bits, in every run.
+/// Buffers may be apart or in place: one and the same, or the smaller one as this rank's block of
+/// the larger. All ranks get the same bits, in every run. A buffer that only the root uses may be
+/// any slice on the other ranks, such as an empty one.
 ///
 /// A call that is refused for its arguments enqueues nothing, and the communicator stays usable.
 /// After any other error, such as ranks that disagree, all ranks' work on it fails with that cause.
@@ -96,89 +99,6 @@ impl Communicator {
     /// skips the staging area, and must then use the same windows and offsets on every rank.
     pub fn register(&self, buffer: Buffer) -> Result<Window> {
         Window::open(&self.member, &self.calls, buffer)
-    }
-
-    /// Enqueues `recv = op(send of every rank)`.
-    pub fn all_reduce<'a>(
-        &self,
-        send: impl Into<Slice<'a>>,
-        recv: impl Into<Slice<'a>>,
-        op: ReduceOp,
-        stream: &Stream,
-    ) -> Result<()> {
-        let call = Call::new(Collective::AllReduce, op, 0);
-        self.enqueue(call, send.into(), recv.into(), stream)
-    }
-
-    /// Enqueues `block r of recv = send of rank r`.
-    pub fn all_gather<'a>(
-        &self,
-        send: impl Into<Slice<'a>>,
-        recv: impl Into<Slice<'a>>,
-        stream: &Stream,
-    ) -> Result<()> {
-        let call = Call::new(Collective::AllGather, ReduceOp::Sum, 0);
-        self.enqueue(call, send.into(), recv.into(), stream)
-    }
-
-    /// Enqueues `recv = op(this rank's block of send of every rank)`.
-    pub fn reduce_scatter<'a>(
-        &self,
-        send: impl Into<Slice<'a>>,
-        recv: impl Into<Slice<'a>>,
-        op: ReduceOp,
-        stream: &Stream,
-    ) -> Result<()> {
-        let call = Call::new(Collective::ReduceScatter, op, 0);
-        self.enqueue(call, send.into(), recv.into(), stream)
-    }
-
-    /// Enqueues `block r of recv = this rank's block of send of rank r`.
-    pub fn all_to_all<'a>(
-        &self,
-        send: impl Into<Slice<'a>>,
-        recv: impl Into<Slice<'a>>,
-        stream: &Stream,
-    ) -> Result<()> {
-        let call = Call::new(Collective::AllToAll, ReduceOp::Sum, 0);
-        self.enqueue(call, send.into(), recv.into(), stream)
-    }
-
-    /// Enqueues `recv = send of root`. Only the root's `send` is read.
-    pub fn broadcast<'a>(
-        &self,
-        send: impl Into<Slice<'a>>,
-        recv: impl Into<Slice<'a>>,
-        root: usize,
-        stream: &Stream,
-    ) -> Result<()> {
-        let call = Call::new(Collective::Broadcast, ReduceOp::Sum, root);
-        self.enqueue(call, send.into(), recv.into(), stream)
-    }
-
-    /// Enqueues any collective.
-    ///
-    /// Calls of one communicator run one after another, even on different streams.
-    pub fn enqueue(
-        &self,
-        call: Call,
-        send: Slice<'_>,
-        recv: Slice<'_>,
-        stream: &Stream,
-    ) -> Result<()> {
-        lock(&self.calls).enqueue(&self.member, call, send, recv, stream)
-    }
-
-    /// The name of the algorithm that this call would run, or why it would be refused.
-    pub fn algorithm_for(
-        &self,
-        call: Call,
-        send: Slice<'_>,
-        recv: Slice<'_>,
-    ) -> Result<&'static str> {
-        Ok(lock(&self.calls)
-            .prepare(&self.member, call, send, recv)?
-            .algorithm())
     }
 
     /// How many calls this rank has enqueued.

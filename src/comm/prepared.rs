@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Poll, ready};
 use std::time::Duration;
 
-use jumar_hal::{DeviceAddr, Error, ErrorKind, Operation, Result, Task};
+use jumar_hal::{Error, ErrorKind, Operation, Result, Task};
 
 use super::links::Need;
-use super::lower::Lowering;
+use super::lower::{Lanes, Lowering, OwnBuffers};
 use super::member::Member;
 use super::signature::{CallFacts, Signature};
 use super::window::Registration;
@@ -23,10 +23,9 @@ pub(super) struct Prepared {
     facts: CallFacts,
     /// `None` when there are no elements.
     choice: Option<Choice>,
-    /// Where the send and the receive buffer start.
-    addrs: [DeviceAddr; 2],
+    own: OwnBuffers,
     _windows: [Option<Arc<Registration>>; 2],
-    tasks: OnceLock<Box<[Task]>>,
+    tasks: OnceLock<Lanes>,
     setup: Mutex<Setup>,
 }
 
@@ -43,7 +42,7 @@ impl Prepared {
         member: &Arc<Member>,
         facts: CallFacts,
         choice: Option<Choice>,
-        addrs: [DeviceAddr; 2],
+        own: OwnBuffers,
         windows: [Option<Arc<Registration>>; 2],
     ) -> Self {
         Self {
@@ -51,17 +50,17 @@ impl Prepared {
             signature: facts.signature(),
             facts,
             choice,
-            addrs,
+            own,
             _windows: windows,
             tasks: OnceLock::new(),
             setup: Mutex::default(),
         }
     }
 
-    pub(super) fn algorithm(&self) -> &'static str {
-        self.choice
-            .as_ref()
-            .map_or("none", |choice| choice.algorithm)
+    /// `None` when there are no elements.
+    #[inline]
+    pub(super) fn algorithm(&self) -> Option<&Arc<str>> {
+        self.choice.as_ref().map(|choice| &choice.algorithm)
     }
 
     /// The board comes first: ranks that disagree would wait for different links for ever.
@@ -75,17 +74,17 @@ impl Prepared {
         if self.tasks.get().is_none() {
             let tasks = ready!(self.poll_tasks(&mut setup.needs));
             let tasks = tasks.map_err(|error| self.explain(number, error, None))?;
-            self.tasks.get_or_init(|| tasks.into());
+            self.tasks.get_or_init(|| tasks);
         }
         setup.agreed.remove(&number);
         Poll::Ready(Ok(()))
     }
 
-    fn poll_tasks(&self, needs: &mut Option<Vec<Need>>) -> Poll<Result<Vec<Task>>> {
+    fn poll_tasks(&self, needs: &mut Option<Vec<Need>>) -> Poll<Result<Lanes>> {
         let Some(choice) = &self.choice else {
-            return Poll::Ready(Ok(Vec::new()));
+            return Poll::Ready(Ok(Lanes::default()));
         };
-        let lowering = Lowering::new(&self.member, &self.facts, choice, self.addrs);
+        let lowering = Lowering::new(&self.member, &self.facts, choice, &self.own);
         let mut links = lock(&self.member.links);
         ready!(links.poll_needs(&self.member, needs.get_or_insert_with(|| lowering.needs())))?;
         Poll::Ready(lowering.tasks(&mut links))
@@ -109,7 +108,17 @@ impl Operation for Prepared {
 
     #[inline]
     fn tasks(&self) -> &[Task] {
-        self.tasks.get().map_or(&[], |tasks| tasks)
+        self.tasks.get().map_or(&[], |lanes| &lanes.main)
+    }
+
+    #[inline]
+    fn side_lanes(&self) -> usize {
+        self.tasks.get().map_or(0, |lanes| lanes.sides.len())
+    }
+
+    fn side_tasks(&self, _number: u64, lane: usize, _waited: Duration) -> Result<Poll<&[Task]>> {
+        let tasks = self.tasks.get().and_then(|lanes| lanes.sides.get(lane));
+        Ok(Poll::Ready(tasks.map_or(&[], Vec::as_slice)))
     }
 
     fn doomed(&self, number: u64) -> Option<Error> {

@@ -28,8 +28,10 @@ pub(super) struct WindowPlace {
 pub(super) struct CallFacts {
     pub(super) call: Call,
     pub(super) dtype: DataType,
-    /// Elements in a block.
+    /// Elements in a block, or in the largest of a V form.
     pub(super) count: u64,
+    /// A digest of a V form's counts.
+    pub(super) counts: Option<u64>,
     pub(super) buffers: Buffers,
     /// Where registered buffers start. In place, both give the start of the larger.
     pub(super) places: [WindowPlace; 2],
@@ -41,6 +43,8 @@ pub(super) struct Terms {
     pub(super) ranks: u32,
     pub(super) topology: u64,
     pub(super) algorithm: Option<&'static str>,
+    /// A digest of all that limits the choice of plans.
+    pub(super) selection: u32,
     pub(super) transport: Transport,
     pub(super) can_map: bool,
     pub(super) staging_bytes: u64,
@@ -52,6 +56,18 @@ fn pack(bytes: [u8; 4], high: u32) -> u64 {
 }
 
 impl CallFacts {
+    /// A call on buffers that are not registered.
+    pub(super) fn plain(call: Call, dtype: DataType, count: u64) -> Self {
+        Self {
+            call,
+            dtype,
+            count,
+            counts: None,
+            buffers: Buffers::Plain,
+            places: Default::default(),
+        }
+    }
+
     pub(super) fn signature(&self) -> Signature {
         let Call {
             collective,
@@ -70,7 +86,8 @@ impl CallFacts {
             ),
             self.count,
             pack(send.window.to_le_bytes(), recv.window),
-            send.offset_bytes,
+            // The buffers of a V form count as plain.
+            self.counts.unwrap_or(send.offset_bytes),
             recv.offset_bytes,
         ])
     }
@@ -97,7 +114,7 @@ impl Terms {
                 (task_ns as f32).to_le_bytes(),
                 (bytes_per_ns as f32).to_bits(),
             ),
-            shared_cores.unwrap_or(0).into(),
+            pack(shared_cores.unwrap_or(0).to_le_bytes(), self.selection),
         ])
     }
 }
@@ -143,22 +160,37 @@ impl Signature {
                 ("the staging area", format!("{third} bytes")),
                 (
                     "the backend's cost model",
-                    format!("{fourth:#018x} on {fifth} cores"),
+                    format!("{fourth:#018x} on {} cores", fifth as u32),
+                ),
+                (
+                    "the digest of the algorithm, shape, segments and plans",
+                    format!("{:#010x}", fifth >> 32),
                 ),
             ];
         }
         let place = |window: u32, offset| format!("window {window} at byte {offset}");
+        let collective = Collective::ALL.get(usize::from(kind));
+        let (count, send) = match collective.is_some_and(|&one| one != one.uniform()) {
+            true => (
+                "the largest count",
+                ("the counts' digest", format!("{fourth:#018x}")),
+            ),
+            false => (
+                "the count",
+                ("the send buffer", place(third as u32, fourth)),
+            ),
+        };
         vec![
             ("the call", named(Collective::ALL, kind)),
             ("the type", named(DataType::ALL, a)),
-            ("the count", second.to_string()),
+            (count, second.to_string()),
             ("the operator", named(ReduceOp::ALL, b)),
             ("the root", high.to_string()),
             (
                 "the kind of buffers",
                 named(["plain", "registered, apart", "registered, in place"], c),
             ),
-            ("the send buffer", place(third as u32, fourth)),
+            send,
             ("the receive buffer", place((third >> 32) as u32, fifth)),
         ]
     }

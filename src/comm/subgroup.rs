@@ -4,6 +4,7 @@ use jumar_hal::{Error, ErrorKind, Result};
 
 use super::{Communicator, Config};
 use crate::plan::Rank;
+use crate::algorithms::Wanted;
 
 impl Communicator {
     /// A new communicator, whose rank `i` is `ranks[i]` of this one. It does not wait for the others.
@@ -12,10 +13,14 @@ impl Communicator {
     /// list are matched in the order in which they are made. A group has its own calls, links and
     /// errors, and may outlive its parent.
     ///
-    /// It keeps this communicator's algorithm, transport, staging size and timeout.
+    /// It keeps this communicator's transport, staging size, timeout and segments, and an algorithm
+    /// that is not given by dimension.
     pub fn subgroup(&self, ranks: &[usize]) -> Result<Self> {
         let (terms, mut config) = (&self.member.terms, Config::default());
-        (config.algorithm, config.transport) = (terms.algorithm.map(Into::into), terms.transport);
+        if let Wanted::Named(name) = self.member.selection.wanted {
+            config.algorithm = Some(name.into());
+        }
+        (config.segments, config.transport) = (self.member.selection.depth, terms.transport);
         (config.staging_bytes, config.timeout) = (Some(terms.staging_bytes), self.member.timeout);
         self.subgroup_with(ranks, &config)
     }

@@ -1,5 +1,7 @@
 //! Who last wrote each chunk, and who has read it since.
 
+use std::ops::Range;
+
 use rangemap::RangeMap;
 
 use super::clock::Event;
@@ -7,72 +9,83 @@ use super::{Chunks, Layout, Move, clip};
 
 /// The earlier accesses that a new one must come after.
 pub(super) struct Accesses {
-    /// Given when input and output are one buffer.
-    in_place: Option<Layout>,
-    /// Three areas a rank.
-    areas: Vec<RangeMap<u32, History>>,
+    layout: Layout,
+    /// Whether input and output are one buffer.
+    in_place: bool,
+    buffers: Vec<RangeMap<u32, History>>,
+}
+
+/// A move that has been made.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Access {
+    pub(super) event: Event,
+    pub(super) lane: u8,
 }
 
 #[derive(Clone, Default, PartialEq, Eq)]
 struct History {
-    writer: Option<Event>,
-    /// The latest read of each rank.
-    readers: Vec<Event>,
+    writer: Option<Access>,
+    /// The latest read of each lane of each rank.
+    readers: Vec<Access>,
 }
 
 impl Accesses {
     pub(super) fn new(layout: Layout, in_place: bool) -> Self {
         Self {
-            in_place: in_place.then_some(layout),
-            areas: vec![RangeMap::new(); 3 * layout.goal.ranks as usize],
+            layout,
+            in_place,
+            buffers: vec![RangeMap::new(); layout.buffers()],
         }
     }
 
-    fn locate(&self, chunks: Chunks) -> (usize, std::ops::Range<u32>) {
-        let chunks = self
-            .in_place
-            .map_or(chunks, |layout| layout.in_place(chunks));
-        (
-            3 * chunks.rank as usize + chunks.area as usize,
-            chunks.range(),
-        )
+    fn locate(&self, segment: u8, chunks: Chunks) -> (usize, Range<u32>) {
+        let chunks = match self.in_place {
+            true => self.layout.in_place(chunks),
+            false => chunks,
+        };
+        (self.layout.buffer(segment, chunks), chunks.range())
     }
 
     /// The earlier accesses that conflict with `step`, each with the end of `step` that it meets.
-    pub(super) fn conflicts(&self, step: Move) -> impl Iterator<Item = (Chunks, Event)> {
+    pub(super) fn conflicts(&self, step: Move) -> impl Iterator<Item = (Chunks, Access)> {
         [(step.from, false), (step.to, true)]
             .into_iter()
-            .flat_map(|(end, writes)| {
-                let (area, range) = self.locate(end);
-                let histories = self.areas[area]
-                    .overlapping(range)
-                    .map(|(_, history)| history);
-                let events = histories.flat_map(move |history| {
-                    let readers = history.readers.iter().filter(move |_| writes);
+            .flat_map(move |(end, writes)| {
+                let (buffer, range) = self.locate(step.segment, end);
+                let histories = self.buffers[buffer].overlapping(range);
+                let accesses = histories.flat_map(move |(_, history)| {
+                    let readers = if writes { &history.readers[..] } else { &[] };
                     history.writer.iter().chain(readers)
                 });
-                events.map(move |&event| (end, event))
+                accesses.map(move |&access| (end, access))
             })
     }
 
     pub(super) fn add(&mut self, step: Move, event: Event) {
-        let (area, range) = self.locate(step.from);
-        let area = &mut self.areas[area];
-        let known = area
-            .overlapping(&range)
-            .map(|(part, history)| (clip(part, &range), history.clone()));
-        let fresh = area.gaps(&range).map(|gap| (gap, History::default()));
-        for (part, mut history) in known.chain(fresh).collect::<Vec<_>>() {
-            history.readers.retain(|reader| reader.rank != event.rank);
-            history.readers.push(event);
-            area.insert(part, history);
+        let lane = step.lane;
+        let access = Access { event, lane };
+        let (buffer, range) = self.locate(step.segment, step.from);
+        // Apart from the output, an input is never written, so its readers do not matter.
+        if self.in_place || step.from.area != super::Area::Input {
+            let buffer = &mut self.buffers[buffer];
+            let known = buffer
+                .overlapping(&range)
+                .map(|(part, history)| (clip(part, &range), history.clone()));
+            let fresh = buffer.gaps(&range).map(|gap| (gap, History::default()));
+            for (part, mut history) in known.chain(fresh).collect::<Vec<_>>() {
+                let is_other =
+                    |reader: &Access| (reader.event.rank, reader.lane) != (event.rank, lane);
+                history.readers.retain(is_other);
+                history.readers.push(access);
+                buffer.insert(part, history);
+            }
         }
 
-        let (area, range) = self.locate(step.to);
+        let (buffer, range) = self.locate(step.segment, step.to);
         let written = History {
-            writer: Some(event),
+            writer: Some(access),
             readers: Vec::new(),
         };
-        self.areas[area].insert(range, written);
+        self.buffers[buffer].insert(range, written);
     }
 }

@@ -51,6 +51,12 @@ impl Clock {
         shared.is_some_and(|&time| time >= event.time) || self.recent.iter().any(covers)
     }
 
+    /// Whether it plainly knows all that `other` does.
+    pub(super) fn shares_all_of(&self, other: &Self) -> bool {
+        let pointer = |clock: &Self| clock.shared.as_ref().map(Rc::as_ptr);
+        pointer(self) == pointer(other) && other.recent.iter().all(|&event| self.knows(event))
+    }
+
     pub(super) fn learn(&mut self, event: Event) {
         if self.knows(event) {
             return;

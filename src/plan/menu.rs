@@ -6,16 +6,21 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 
-use jumar_hal::{Costs, ErrorKind, Result};
+use jumar_hal::{Costs, Error, ErrorKind, Result};
 
-use super::cost::Load;
-use super::{Buffers, Goal, Plan, Routes, Steps, check, passes};
-use crate::algorithms::{self, Algorithm, MAX_MOVES, Unfit};
-use crate::lock;
+use super::cost::{Floor, Load};
+use super::passes::{self, Signalling, Tuning};
+use super::{Buffers, Goal, Plan, Routes, Selection, check};
+use crate::algorithms::{Algorithm, MAX_MOVES, Sketch, Unfit, Wanted};
 use crate::topology::Topology;
+use crate::{Collective, lock};
 
 /// Algorithms with more moves than this for each rank are considered only if there is no other.
 const LEAN_MOVES_PER_RANK: usize = 160;
+/// A choice ends once plans with this many moves together were built for it, the likeliest first.
+const MOVES_PER_CHOICE: usize = 1 << 19;
+/// The segments that are tried on a chip.
+const DEPTHS: [u32; 3] = [1, 4, 16];
 
 /// Chunks are kept to whole cache lines where they can be.
 pub(crate) const LINE_BYTES: u64 = 64;
@@ -23,14 +28,16 @@ pub(crate) const LINE_BYTES: u64 = 64;
 pub(crate) struct Menu {
     topology: Topology,
     buffers: Buffers,
-    /// Fewest moves first.
+    costs: Costs,
     candidates: Vec<Candidate>,
 }
 
 struct Candidate {
-    algorithm: &'static Algorithm,
-    steps: Steps,
+    algorithm: Arc<str>,
+    sketch: Arc<Sketch>,
+    tuning: Tuning,
     moves: usize,
+    floor: Load,
     built: OnceLock<(Arc<Plan>, Load)>,
     proof: OnceLock<Result<()>>,
 }
@@ -38,7 +45,7 @@ struct Candidate {
 /// A proved plan, and the pieces in which a call runs through it.
 #[derive(Clone)]
 pub(crate) struct Choice {
-    pub(crate) algorithm: &'static str,
+    pub(crate) algorithm: Arc<str>,
     pub(crate) plan: Arc<Plan>,
     /// The most elements of each block that one run covers. Scratch holds their chunks, even
     /// when those longer than a cache line are rounded up to whole lines.
@@ -54,125 +61,196 @@ pub(crate) struct Size {
     pub(crate) scratch_bytes: u64,
 }
 
+/// All that a menu depends on.
+#[derive(Clone, Copy)]
+pub(crate) struct Order<'a> {
+    pub(crate) topology: &'a Topology,
+    pub(crate) selection: &'a Selection,
+    pub(crate) costs: Costs,
+    pub(crate) goal: Goal,
+    pub(crate) buffers: Buffers,
+}
+
 impl Menu {
-    /// The menu of the algorithms that `name` picks, or of all.
-    pub(crate) fn shared(
-        topology: &Topology,
-        goal: Goal,
-        buffers: Buffers,
-        name: Option<&'static str>,
-    ) -> Result<Arc<Self>> {
-        type Key = (u64, Goal, Buffers, Option<&'static str>);
+    pub(crate) fn shared(order: Order<'_>) -> Result<Arc<Self>> {
+        type Key = ([u64; 4], Option<u32>, Goal, Buffers);
         static MENUS: LazyLock<Mutex<HashMap<Key, Weak<Menu>>>> = LazyLock::new(Mutex::default);
 
-        let key = (topology.digest(), goal, buffers, name);
+        let costs = order.costs;
+        let [task, rate] = [costs.task_ns, costs.bytes_per_ns].map(f64::to_bits);
+        let digests = [
+            order.topology.digest(),
+            order.selection.digest(),
+            task,
+            rate,
+        ];
+        let key = (digests, costs.shared_cores, order.goal, order.buffers);
         let mut menus = lock(&MENUS);
         if let Some(menu) = menus.get(&key).and_then(Weak::upgrade) {
             return Ok(menu);
         }
-        let menu = Arc::new(Self::new(topology, goal, buffers, name)?);
+        let routes = Routes::of(order.topology);
+        let sketches = order.sketches()?.into_iter();
+        let candidates =
+            sketches.flat_map(|(name, sketch)| order.candidates(name, sketch, &routes));
+        let menu = Arc::new(Self {
+            topology: order.topology.clone(),
+            buffers: order.buffers,
+            costs,
+            candidates: candidates.collect(),
+        });
         menus.retain(|_, menu| menu.strong_count() > 0);
         menus.insert(key, Arc::downgrade(&menu));
         Ok(menu)
     }
 
-    fn new(topology: &Topology, goal: Goal, buffers: Buffers, name: Option<&str>) -> Result<Self> {
-        let build = |name, limit| {
-            let built = algorithms::named(name).map(|a| (a, a.steps(goal, topology, limit)));
-            built.collect::<Vec<_>>()
-        };
-        let lean = (LEAN_MOVES_PER_RANK * goal.ranks as usize).min(MAX_MOVES);
-        let mut built = build(name, lean);
-        if built.iter().all(|(_, steps)| steps.is_err()) {
-            built = build(name, MAX_MOVES);
-        }
-        if let Some(unfit) = best_excuse(&built) {
-            let able = build(None, MAX_MOVES)
-                .into_iter()
-                .filter(|(_, steps)| steps.is_ok());
-            let able: Vec<_> = able.map(|(algorithm, _)| algorithm.name).collect();
-            let instead = match able[..] {
-                [] => String::new(),
-                _ => format!("; these can: {}", able.join(", ")),
-            };
-            return Err(ErrorKind::Unsupported.because(format_args!(
-                "{} cannot serve {} on {} ranks: {unfit}{instead}",
-                name.unwrap_or("an algorithm"),
-                goal.collective,
-                goal.ranks
-            )));
-        }
-        let candidate = |(algorithm, steps): (_, Result<Steps, Unfit>)| {
-            let steps = steps.ok()?;
-            Some(Candidate {
-                algorithm,
-                moves: steps.moves().count(),
-                steps,
-                built: OnceLock::new(),
-                proof: OnceLock::new(),
-            })
-        };
-        let mut candidates: Vec<_> = built.into_iter().filter_map(candidate).collect();
-        candidates.sort_by_key(|candidate| candidate.moves);
-        Ok(Self {
-            topology: topology.clone(),
-            buffers,
-            candidates,
-        })
-    }
-
     /// The cheapest plan for a call of `size`.
-    pub(crate) fn choose(&self, costs: Costs, size: Size) -> Result<Choice> {
-        let ranks = self.topology.ranks() as u32;
-        let mut best: Option<(f64, &Candidate, u64)> = None;
-        let mut least_scratch = u64::MAX;
-        for candidate in &self.candidates {
-            // A move for each rank can fall away in place.
-            let moves = candidate.moves.saturating_sub(ranks as usize);
-            if best.is_some_and(|(time_ns, ..)| time_ns <= Load::least_ns(costs, moves, ranks)) {
-                break;
+    pub(crate) fn choose(&self, size: Size) -> Result<Choice> {
+        let time_ns = |load: Load, runs| load.time_ns(runs, size.count, size.element_bytes);
+        let mut likeliest: Vec<_> = self.candidates.iter().enumerate().collect();
+        likeliest.sort_by(|(_, a), (_, b)| time_ns(a.floor, 1).total_cmp(&time_ns(b.floor, 1)));
+        let mut best: Option<((f64, usize), u64)> = None;
+        let (mut least_scratch, mut moves) = (u64::MAX, 0);
+        for (index, candidate) in likeliest {
+            if let Some(((best_ns, _), _)) = best {
+                let is_beaten = best_ns < time_ns(candidate.floor, 1);
+                if is_beaten || moves + candidate.moves > MOVES_PER_CHOICE {
+                    continue;
+                }
             }
+            moves += candidate.moves;
             let (plan, load) = candidate.built(self);
-            least_scratch = least_scratch.min(u64::from(plan.scratch_chunks) * size.element_bytes);
+            least_scratch = least_scratch.min(plan.all_scratch_chunks() * size.element_bytes);
             let Some(piece) = piece_of(plan, size) else {
                 continue;
             };
-            let chunk = size.count.div_ceil(plan.layout.chunks_per_block.into());
-            let time_ns = load.time_ns(
-                costs,
-                size.count.div_ceil(piece),
-                chunk * size.element_bytes,
-            );
-            if best.is_none_or(|(best_ns, ..)| time_ns < best_ns) {
-                best = Some((time_ns, candidate, piece));
+            let rating = (time_ns(*load, size.count.div_ceil(piece)), index);
+            if best.is_none_or(|(best, _)| rating < best) {
+                best = Some((rating, piece));
             }
         }
-        let (_, candidate, piece) = best.ok_or_else(|| {
+        let ((_, index), piece) = best.ok_or_else(|| {
             ErrorKind::Exhausted.because(format_args!(
                 "the staging area has {} bytes, and this call needs at least {least_scratch}",
                 size.scratch_bytes
             ))
         })?;
+        let candidate = &self.candidates[index];
         Ok(Choice {
-            algorithm: candidate.algorithm.name,
+            algorithm: Arc::clone(&candidate.algorithm),
             plan: candidate.proved(self)?,
             piece,
         })
     }
 }
 
-/// Why nothing was built, if nothing was.
-fn best_excuse(built: &[(&Algorithm, Result<Steps, Unfit>)]) -> Option<Unfit> {
-    let excuses: Option<Vec<Unfit>> = built
-        .iter()
-        .map(|(_, steps)| steps.as_ref().err().copied())
-        .collect();
-    excuses?.into_iter().max()
+impl Order<'_> {
+    fn sketch(&self, algorithm: &Algorithm, max_moves: usize) -> Result<Sketch, Unfit> {
+        let max_moves = max_moves / self.selection.depth.unwrap_or(1) as usize;
+        algorithm.sketch(
+            self.goal,
+            self.topology,
+            self.selection.dims.as_ref(),
+            max_moves,
+        )
+    }
+
+    /// What the wanted algorithms make, or why none makes anything.
+    fn sketches(&self) -> Result<Vec<(Arc<str>, Sketch)>> {
+        let (wanted, is_chip) = (&self.selection.wanted, self.costs.shared_cores.is_none());
+        let mut algorithms = wanted.algorithms();
+        algorithms.retain(|algorithm| is_chip || *wanted != Wanted::Any || algorithm.suits_a_cpu());
+        let lean = (LEAN_MOVES_PER_RANK * self.goal.ranks as usize).min(MAX_MOVES);
+        let mut excuse = Unfit::Collective;
+        for max_moves in [lean, MAX_MOVES] {
+            excuse = Unfit::Collective;
+            let sketches = algorithms.iter().filter_map(|algorithm| {
+                let sketch = self.sketch(algorithm, max_moves);
+                let sketch = sketch.map_err(|unfit| excuse = excuse.max(unfit)).ok()?;
+                Some((Arc::clone(&algorithm.name), sketch))
+            });
+            // Past the lean ones, sketches are large: the first two must do.
+            let enough = if max_moves > MOVES_PER_CHOICE.max(lean) {
+                2
+            } else {
+                usize::MAX
+            };
+            let sketches: Vec<_> = sketches.take(enough).collect();
+            if !sketches.is_empty() {
+                return Ok(sketches);
+            }
+        }
+        Err(self.refusal(excuse))
+    }
+
+    fn refusal(&self, excuse: Unfit) -> Error {
+        let mut able = Wanted::Any.algorithms();
+        able.retain(|algorithm| self.sketch(algorithm, MAX_MOVES).is_ok());
+        let able: Vec<_> = able.iter().map(|algorithm| &*algorithm.name).collect();
+        let instead = match able[..] {
+            [] => String::new(),
+            _ => format!("; these can: {}", able.join(", ")),
+        };
+        let name = match &self.selection.wanted {
+            Wanted::Any => "an algorithm".into(),
+            wanted => wanted.name(),
+        };
+        let Goal {
+            collective, ranks, ..
+        } = self.goal;
+        ErrorKind::Unsupported.because(format_args!(
+            "{name} cannot serve {collective} on {ranks} ranks: {excuse}{instead}"
+        ))
+    }
+
+    /// A CPU gains nothing from lanes or segments, since all its work adds up.
+    fn candidates(&self, algorithm: Arc<str>, sketch: Sketch, routes: &Routes) -> Vec<Candidate> {
+        let is_chip = self.costs.shared_cores.is_none();
+        let moves_data = self.goal.collective != Collective::Barrier;
+        let forced = self.selection.depth.filter(|_| moves_data);
+        let deep = if sketch.is_pipelined && forced.is_none() {
+            &DEPTHS[1..]
+        } else {
+            &[]
+        };
+        let shallow = [forced.unwrap_or(1)];
+        let with_lanes = shallow.iter().chain(deep).filter(|_| is_chip && moves_data);
+        let ways = [(shallow[0], false)]
+            .into_iter()
+            .chain(with_lanes.map(|&depth| (depth, true)));
+
+        let (floor, moves) = (
+            Floor::of(&sketch.parts, routes, self.costs),
+            sketch.moves().count(),
+        );
+        let signalling = if is_chip {
+            Signalling::Direct
+        } else {
+            Signalling::Pooled
+        };
+        let sketch = Arc::new(sketch);
+        let candidate = |(depth, has_lanes)| Candidate {
+            algorithm: Arc::clone(&algorithm),
+            sketch: Arc::clone(&sketch),
+            tuning: Tuning {
+                depth,
+                has_lanes,
+                signalling,
+            },
+            moves: moves * depth as usize,
+            floor: floor.load(depth, has_lanes, self.costs),
+            built: OnceLock::new(),
+            proof: OnceLock::new(),
+        };
+        let is_affordable =
+            |one: &Candidate| one.tuning.depth == shallow[0] || one.moves <= MOVES_PER_CHOICE;
+        ways.map(candidate).filter(is_affordable).collect()
+    }
 }
 
 /// The elements of each block that fit in scratch at once, if any do.
 fn piece_of(plan: &Plan, size: Size) -> Option<u64> {
-    let Some(bytes) = size.scratch_bytes.checked_div(plan.scratch_chunks.into()) else {
+    let Some(bytes) = size.scratch_bytes.checked_div(plan.all_scratch_chunks()) else {
         return Some(size.count);
     };
     let bytes = if bytes >= LINE_BYTES {
@@ -180,7 +258,7 @@ fn piece_of(plan: &Plan, size: Size) -> Option<u64> {
     } else {
         bytes
     };
-    let piece = bytes / size.element_bytes * u64::from(plan.layout.chunks_per_block);
+    let piece = (bytes / size.element_bytes).saturating_mul(plan.layout.cuts());
     (piece > 0).then_some(piece.min(size.count))
 }
 
@@ -188,9 +266,8 @@ impl Candidate {
     fn built(&self, menu: &Menu) -> &(Arc<Plan>, Load) {
         self.built.get_or_init(|| {
             let routes = Routes::of(&menu.topology);
-            let steps = passes::adapt(self.steps.clone(), &routes, menu.buffers);
-            let plan = passes::finish(&steps, &routes, menu.buffers);
-            let load = Load::of(&steps, &plan);
+            let (steps, plan) = passes::run(&self.sketch.parts, &routes, menu.buffers, self.tuning);
+            let load = Load::of(&steps, &plan, &routes, menu.costs);
             (Arc::new(plan), load)
         })
     }
@@ -199,7 +276,7 @@ impl Candidate {
         let (plan, _) = self.built(menu);
         let prove = || {
             check::check(plan, &Routes::of(&menu.topology), menu.buffers).map_err(|violation| {
-                let (name, property) = (self.algorithm.name, violation.property);
+                let (name, property) = (&self.algorithm, violation.property);
                 ErrorKind::Internal.because(format_args!("{name} is not {property:?}: {violation}"))
             })
         };

@@ -2,6 +2,10 @@
 //!
 //! A plan has no addresses, types or sizes in bytes. An algorithm gives [`Steps`], passes rewrite
 //! them, the last pass adds notifies to make a [`Plan`], and the checker proves that.
+//!
+//! Ranks signal each other from their main lanes alone. Side lanes only move data: they fork at the
+//! start of a run of moves and join at its end. So order is known rank by rank, not lane by lane,
+//! which keeps building and checking near linear.
 
 mod accesses;
 pub(crate) mod check;
@@ -10,6 +14,7 @@ pub(crate) mod cost;
 pub(crate) mod menu;
 pub(crate) mod passes;
 mod routes;
+mod selection;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -17,14 +22,21 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 pub(crate) use routes::Routes;
+pub(crate) use selection::Selection;
 
 use crate::Collective;
 
 pub(crate) type Rank = u32;
 
+/// The main lane and its side lanes.
+pub(crate) const MAX_LANES: u8 = 16;
+/// The most segments that a plan can have.
+pub(crate) const MAX_SEGMENTS: u32 = 64;
+
 /// What a plan is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Goal {
+    /// Never a V form, which runs the plan of its uniform one.
     pub(crate) collective: Collective,
     pub(crate) ranks: u32,
     /// 0 where the collective has none.
@@ -55,10 +67,14 @@ pub(crate) struct Move {
     pub(crate) from: Chunks,
     pub(crate) to: Chunks,
     pub(crate) reduces: bool,
+    /// The segment of both ends.
+    pub(crate) segment: u8,
+    /// 0 is the main lane. Within a run of moves, only those of one lane are in order.
+    pub(crate) lane: u8,
 }
 
-/// The data movement of all ranks. Within a step each rank's moves happen in order, and those of
-/// different ranks must not conflict.
+/// The data movement of all ranks. Within a step the moves of one lane of one rank happen in order,
+/// and any others must not conflict. In a barrier a move stands for a signal between its ends.
 #[derive(Clone, Debug)]
 pub(crate) struct Steps {
     pub(crate) layout: Layout,
@@ -70,6 +86,9 @@ pub(crate) struct Steps {
 pub(crate) struct Layout {
     pub(crate) goal: Goal,
     pub(crate) chunks_per_block: u32,
+    /// Each block is first cut into this many segments, and each of those into chunks. A segment
+    /// has scratch of its own, and is a whole collective that no other segment affects.
+    pub(crate) segments: u32,
 }
 
 /// One of the notifies by which one rank signals another.
@@ -87,14 +106,23 @@ pub(crate) enum Notify {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Op {
     Move(Move),
-    Record { to: Rank, notify: Notify },
-    Wait { from: Rank, notify: Notify },
+    /// Ends a run of moves, as a record or a wait does too.
+    Join,
+    Record {
+        to: Rank,
+        notify: Notify,
+    },
+    Wait {
+        from: Rank,
+        notify: Notify,
+    },
 }
 
 /// What each rank's stream does, in order.
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
     pub(crate) layout: Layout,
+    /// For each segment.
     pub(crate) scratch_chunks: u32,
     pub(crate) programs: Vec<Vec<Op>>,
     /// For each rank, who touches which of its buffers.
@@ -120,6 +148,11 @@ impl Plan {
         }
     }
 
+    /// The scratch of all segments together.
+    pub(crate) fn all_scratch_chunks(&self) -> u64 {
+        u64::from(self.scratch_chunks) * u64::from(self.layout.segments)
+    }
+
     /// The other ranks that touch the memory of `owner`, each with the buffer that it touches.
     pub(crate) fn visitors(&self, owner: Rank) -> impl Iterator<Item = (Rank, Area)> {
         let index = || {
@@ -142,12 +175,40 @@ impl Op {
     pub(crate) fn as_move(&self) -> Option<Move> {
         match *self {
             Self::Move(step) => Some(step),
-            Self::Record { .. } | Self::Wait { .. } => None,
+            Self::Join | Self::Record { .. } | Self::Wait { .. } => None,
         }
     }
 }
 
+impl Goal {
+    /// Whether the collective gives `rank` that buffer.
+    pub(crate) fn has(self, rank: Rank, area: Area) -> bool {
+        rank == self.root
+            || match area {
+                Area::Input => !self.collective.only_root_sends(),
+                Area::Output => !self.collective.only_root_receives(),
+                Area::Scratch => true,
+            }
+    }
+}
+
 impl Layout {
+    /// The chunks that a block is cut into, over all segments.
+    pub(crate) fn cuts(self) -> u64 {
+        u64::from(self.chunks_per_block) * u64::from(self.segments)
+    }
+
+    /// How many buffers there are, counting each segment's apart.
+    fn buffers(self) -> usize {
+        3 * self.goal.ranks as usize * self.segments as usize
+    }
+
+    /// The number of a buffer among those.
+    fn buffer(self, segment: u8, chunks: Chunks) -> usize {
+        let rank = usize::from(segment) * self.goal.ranks as usize + chunks.rank as usize;
+        3 * rank + chunks.area as usize
+    }
+
     pub(crate) fn chunks(self, area: Area) -> Option<u32> {
         let Goal {
             collective, ranks, ..
@@ -212,14 +273,29 @@ impl Chunks {
 }
 
 impl Move {
+    pub(crate) fn new(from: Chunks, to: Chunks, reduces: bool) -> Self {
+        Self {
+            from,
+            to,
+            reduces,
+            segment: 0,
+            lane: 0,
+        }
+    }
+
     pub(crate) fn copy(from: Chunks, to: Chunks) -> Self {
-        let reduces = false;
-        Self { from, to, reduces }
+        Self::new(from, to, false)
     }
 
     pub(crate) fn reduce(from: Chunks, to: Chunks) -> Self {
-        let reduces = true;
-        Self { from, to, reduces }
+        Self::new(from, to, true)
+    }
+
+    /// Whether this and `next` could be one longer move.
+    pub(crate) fn is_continued_by(self, next: Self) -> bool {
+        let follows =
+            |a: Chunks, b: Chunks| (a.rank, a.area, a.range().end) == (b.rank, b.area, b.first);
+        self.reduces == next.reduces && follows(self.from, next.from) && follows(self.to, next.to)
     }
 
     pub(crate) fn ends(self) -> [Chunks; 2] {

@@ -1,13 +1,14 @@
-//! How one rank reaches another when they share no link.
+//! How one rank reaches another: over which wire, or through whom when they share no link.
 
 use std::cell::OnceCell;
 use std::collections::VecDeque;
 
 use super::Rank;
-use crate::topology::Topology;
+use crate::topology::{Topology, Wire};
 
 /// Shortest paths over the usable links.
 pub(crate) struct Routes {
+    topology: Topology,
     /// The neighbours of each rank, rising. Empty when every pair has a link.
     neighbours: Vec<Vec<Rank>>,
     /// For each destination, the next rank on the way there from every rank.
@@ -22,15 +23,26 @@ impl Routes {
             topology.ranks()
         };
         let neighbours = |rank| topology.neighbours(rank).map(|peer| peer as Rank).collect();
-        Self::new((0..ranks).map(neighbours).collect())
+        Self::new(topology, (0..ranks).map(neighbours).collect())
     }
 
-    /// For a connected graph.
-    pub(crate) fn new(neighbours: Vec<Vec<Rank>>) -> Self {
+    /// For a connected graph of some of the topology's links.
+    pub(crate) fn new(topology: &Topology, neighbours: Vec<Vec<Rank>>) -> Self {
         Self {
+            topology: topology.clone(),
             next_hops: vec![OnceCell::new(); neighbours.len()],
             neighbours,
         }
+    }
+
+    /// The wire of two ranks that are linked.
+    pub(crate) fn wire(&self, from: Rank, to: Rank) -> Wire {
+        self.topology.wire(from, to)
+    }
+
+    pub(crate) fn leaves_server(&self, from: Rank, to: Rank) -> bool {
+        let server = |rank: Rank| self.topology.place(rank as usize).server;
+        server(from) != server(to)
     }
 
     pub(crate) fn is_complete(&self) -> bool {

@@ -6,7 +6,7 @@ use super::Protocols;
 
 /// FNV-1a over explicit bytes. `std::hash` is no use here: what it feeds a hasher may differ
 /// between compilers and architectures.
-pub(super) struct Digest(u64);
+pub(crate) struct Digest(u64);
 
 impl Digest {
     pub fn new() -> Self {

@@ -47,7 +47,7 @@ pub use shape::Shape;
 pub use text::id_ranges;
 pub use tree::Tree;
 
-use digest::Digest;
+pub(crate) use digest::Digest;
 use files::{Member, Network};
 use graph::Graph;
 use reach::Reach;

@@ -12,6 +12,12 @@ use crate::support::Dice;
 const POISON: u8 = 0xa5;
 const GUARD_BYTES: usize = 64;
 
+/// Those that a send buffer and a receive buffer describe.
+pub const COLLECTIVES: [Collective; 8] = {
+    use Collective::*;
+    [AllReduce, AllGather, ReduceScatter, AllToAll, Broadcast, Reduce, Scatter, Gather]
+};
+
 #[derive(Clone, Copy, Debug)]
 pub struct Case {
     pub collective: Collective,
@@ -87,14 +93,14 @@ impl Case {
     }
 
     pub fn random(ranks: usize, dice: &mut Dice) -> Self {
-        Self::random_of(dice.pick(&Collective::ALL[..5]), ranks, dice)
+        Self::random_of(dice.pick(&COLLECTIVES), ranks, dice)
     }
 
     /// The blocks in the send buffer and in the receive buffer.
     pub fn blocks(&self, ranks: usize) -> (usize, usize) {
         match self.collective {
-            Collective::AllGather => (1, ranks),
-            Collective::ReduceScatter => (ranks, 1),
+            Collective::AllGather | Collective::Gather => (1, ranks),
+            Collective::ReduceScatter | Collective::Scatter => (ranks, 1),
             Collective::AllToAll => (ranks, ranks),
             _ => (1, 1),
         }
@@ -122,8 +128,8 @@ impl Case {
         let (send, recv_allocation, recv) = match (placing, self.collective) {
             (Placing::Apart, _) => (send, 1, recv),
             (Placing::SideBySide, _) => (send, 0, send + send_blocks * block + recv),
-            (Placing::InPlace, Collective::AllGather) => (send + rank * block, 0, send),
-            (Placing::InPlace, Collective::ReduceScatter) => (send, 0, send + rank * block),
+            (Placing::InPlace, Collective::AllGather | Collective::Gather) => (send + rank * block, 0, send),
+            (Placing::InPlace, Collective::ReduceScatter | Collective::Scatter) => (send, 0, send + rank * block),
             (Placing::InPlace, _) => (send, 0, send),
         };
         [
@@ -159,7 +165,8 @@ impl Trial {
             images[0][send].copy_from_slice(&inputs[rank.id]);
             let upload = |image: Vec<u8>| (rank.npu.upload(&image).unwrap(), image);
             let mut allocations: Vec<_> = images.into_iter().map(upload).collect();
-            allocations[last].1[recv].copy_from_slice(&outputs[rank.id]);
+            // Where a rank gets nothing, its buffer must stay as it is.
+            allocations[last].1[recv][..outputs[rank.id].len()].copy_from_slice(&outputs[rank.id]);
             let registered = match case.memory {
                 Memory::Registered => &allocations[..],
                 Memory::Mixed if last == 1 => &allocations[rank.id % 2..][..1],

@@ -7,7 +7,7 @@ use jumar::testing::{Cluster, machine_for};
 use jumar::topology::{RankTable, TopoFile, Topology};
 use jumar::{Chip, Collective, ErrorKind, Transport};
 
-use crate::case::{Case, Memory, Trial};
+use crate::case::{COLLECTIVES, Case, Memory, Trial};
 use crate::sequences::{check_from_one_thread, check_from_threads};
 use crate::support::{
     CHIPS, Dice, SMALL_STAGING_BYTES, assert_error, assert_no_leak, cluster, config, topology,
@@ -62,7 +62,7 @@ fn random_calls_are_right_across_servers_and_over_ub() {
 fn all_five_are_right_on_64_ranks_of_each_chip() {
     for chip in CHIPS {
         let cluster = Cluster::of(chip, 64).unwrap();
-        for (&collective, memory) in Collective::ALL[..5]
+        for (&collective, memory) in COLLECTIVES
             .iter()
             .zip([Memory::Registered, Memory::Plain].repeat(3))
         {

@@ -35,7 +35,15 @@ pub fn input(case: &Case, rank: usize, ranks: usize) -> Vec<u8> {
 pub fn outputs(case: &Case, inputs: &[Vec<u8>]) -> Vec<Vec<u8>> {
     let (ranks, len) = (inputs.len(), case.count * case.dtype.size() as usize);
     let block = |bytes: &[u8], rank: usize| bytes[rank * len..][..len].to_vec();
+    let at_root = |result: Vec<u8>| {
+        let mut outputs = vec![Vec::new(); ranks];
+        outputs[case.root] = result;
+        outputs
+    };
     match case.collective {
+        Collective::Reduce => at_root(reduce(case.dtype, case.op, inputs)),
+        Collective::Gather => at_root(inputs.concat()),
+        Collective::Scatter => (0..ranks).map(|rank| block(&inputs[case.root], rank)).collect(),
         Collective::AllReduce => vec![reduce(case.dtype, case.op, inputs); ranks],
         Collective::AllGather => vec![inputs.concat(); ranks],
         Collective::Broadcast => vec![inputs[case.root].clone(); ranks],
@@ -120,4 +128,7 @@ fn the_reference_gives_results_worked_out_on_paper() {
     assert_eq!(of(AllGather, 2, U8, Sum), [[1, 200, 3, 100]; 2]);
     assert_eq!(of(AllToAll, 1, U8, Sum), [[1, 3], [200, 100]]);
     assert_eq!(of(Broadcast, 2, U8, Sum), [[3, 100], [3, 100]]);
+    assert_eq!(of(Reduce, 2, U8, Sum), [vec![], vec![4, 44]]);
+    assert_eq!(of(Scatter, 1, U8, Sum), [[3], [100]]);
+    assert_eq!(of(Gather, 2, U8, Sum), [vec![], vec![1, 200, 3, 100]]);
 }

@@ -3,22 +3,23 @@
 use jumar::testing::Cluster;
 use jumar::{Chip, Collective, DataType, ReduceOp, algorithm_names};
 
-use crate::case::{Case, Memory, Placing, Trial};
+use crate::case::{COLLECTIVES, Case, Memory, Placing, Trial};
 use crate::support::{CHIPS, Dice, SMALL_STAGING_BYTES, assert_no_leak, cluster, config, topology};
 
 /// Whether `algorithm` has a form for `collective` within one server.
 fn serves(algorithm: &str, collective: Collective) -> bool {
-    use Collective::{AllReduce, AllToAll, Broadcast};
+    use Collective::*;
     match algorithm {
-        "hierarchical" => false,
-        "mesh-two-shot" => matches!(collective, AllReduce | Broadcast),
-        "bruck" => collective != AllToAll,
+        "hierarchical" | "parallel" => false,
+        "mesh-two-shot" => matches!(collective, AllReduce | Broadcast | Reduce),
+        "rhd" | "nhr" => collective != AllToAll,
+        "binomial" | "double-binary-tree" => collective == AllReduce || collective.has_root(),
         _ => true,
     }
 }
 
 fn served(algorithm: &str) -> impl Iterator<Item = Collective> {
-    let all = Collective::ALL[..5].iter().copied();
+    let all = COLLECTIVES.iter().copied();
     all.filter(move |&collective| serves(algorithm, collective))
 }
 
@@ -84,7 +85,7 @@ fn every_type_and_operator_on_every_chip() {
     for chip in CHIPS {
         let cluster = cluster(chip, 3, "auto");
         for &dtype in DataType::ALL {
-            for &collective in &Collective::ALL[..5] {
+            for &collective in &COLLECTIVES {
                 let ops = match collective.reduces() {
                     true if dtype.is_reducible() => ReduceOp::ALL,
                     true => &[],
@@ -125,12 +126,12 @@ fn a_call_with_more_tasks_than_the_ring_has_slots() {
 fn a_named_algorithm_is_the_one_that_runs() {
     for algorithm in algorithm_names() {
         let cluster = cluster(Chip::Ascend950, 4, algorithm);
-        for &collective in &Collective::ALL[..5] {
+        for &collective in &COLLECTIVES {
             let trial = Trial::new(&Case::new(collective, 8), cluster.ranks());
             let (call, send, recv) = trial.arguments(0);
             let chosen = cluster.ranks()[0].comm.algorithm_for(call, send, recv);
             let expected = serves(algorithm, collective).then_some(algorithm);
-            assert_eq!(chosen.ok(), expected, "{algorithm} {collective}");
+            assert_eq!(chosen.ok().as_deref(), expected, "{algorithm} {collective}");
         }
     }
 }

@@ -6,7 +6,7 @@ use jumar::mock::Usage;
 use jumar::testing::{Cluster, Rank};
 use jumar::{Chip, Collective, DataType, ErrorKind, ReduceOp};
 
-use crate::case::{Case, Memory, Trial};
+use crate::case::{COLLECTIVES, Case, Memory, Trial};
 use crate::support::{CHIPS, Dice, assert_error, assert_no_leak, cluster, topology};
 
 /// Those that serve every collective.
@@ -188,7 +188,7 @@ fn work_goes_on_after_its_communicator_is_dropped() {
 fn a_rank_that_has_finished_can_go_while_others_still_run() {
     let mut dice = Dice(7);
     for algorithm in ALGORITHMS {
-        for &collective in &Collective::ALL[..5] {
+        for &collective in &COLLECTIVES {
             for memory in [Memory::Plain, Memory::Registered] {
                 let cluster = cluster(dice.pick(&CHIPS), 4, algorithm);
                 let mut case = Case::random_of(collective, 4, &mut dice);

@@ -17,7 +17,7 @@ const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// All ranks of a case, wherever they run. Each method returns when every rank has finished it.
 pub trait Team {
     /// The algorithm that the call runs, or why it is refused.
-    fn algorithm(&self) -> Result<&'static str>;
+    fn algorithm(&self) -> Result<String>;
 
     /// Gives every rank the inputs of `round`, and poisons its output.
     fn load(&self, round: u64) -> Result<()>;
@@ -55,7 +55,7 @@ pub fn seat<'a>(callers: Callers, cluster: &'a Cluster, case: &Case) -> Result<B
 }
 
 impl Team for Local<'_> {
-    fn algorithm(&self) -> Result<&'static str> {
+    fn algorithm(&self) -> Result<String> {
         self.parts[0].caller()?.algorithm()
     }
 

@@ -75,7 +75,7 @@ impl Joined<'_> {
 }
 
 impl Team for Joined<'_> {
-    fn algorithm(&self) -> Result<&'static str> {
+    fn algorithm(&self) -> Result<String> {
         self.part.caller()?.algorithm()
     }
 

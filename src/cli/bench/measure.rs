@@ -15,7 +15,7 @@ const MAX_ITERATIONS: u32 = 1_000_000;
 const MAX_DEVICE_CALLS: u32 = 1000;
 
 pub struct Measured {
-    pub algorithm: &'static str,
+    pub algorithm: String,
     pub iterations: u32,
     pub wall_us: f64,
     pub device_us: Option<f64>,

@@ -99,7 +99,7 @@ impl<'a> Part<'a> {
 }
 
 impl Caller<'_> {
-    pub fn algorithm(&self) -> Result<&'static str> {
+    pub fn algorithm(&self) -> Result<String> {
         self.comm.algorithm_for(self.call, self.send, self.recv)
     }
 

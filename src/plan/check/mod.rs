@@ -5,12 +5,14 @@
 
 mod order;
 #[cfg(test)]
+mod rounding;
+#[cfg(test)]
 mod tests;
 mod values;
 
 use std::fmt;
 
-use super::{Area, Buffers, Chunks, Move, Op, Plan, Rank, Routes};
+use super::{Area, Buffers, Chunks, MAX_LANES, Move, Op, Plan, Rank, Routes};
 
 /// What a plan must have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,7 +82,7 @@ pub(crate) fn check(plan: &Plan, routes: &Routes, buffers: Buffers) -> Verdict {
         };
         form.check()?;
         let moves = order::check(plan, in_place)?;
-        values::check(plan, in_place, &moves)
+        values::check(plan.layout, in_place, &moves)
     })
 }
 
@@ -103,6 +105,7 @@ impl Form<'_> {
             for (index, op) in program.iter().enumerate() {
                 let fault = match *op {
                     Op::Move(step) => self.fault_in(rank, step),
+                    Op::Join => None,
                     Op::Record { to: peer, .. } | Op::Wait { from: peer, .. } if peer == rank => {
                         Some("a rank cannot signal itself".into())
                     }
@@ -127,8 +130,20 @@ impl Form<'_> {
     }
 
     fn fault_in(&self, rank: Rank, step: Move) -> Option<String> {
-        let Move { from, to, reduces } = step;
+        let (from, to, reduces) = (step.from, step.to, step.reduces);
         let layout = self.plan.layout;
+        if u32::from(step.segment) >= layout.segments {
+            let (segment, segments) = (step.segment, layout.segments);
+            return Some(format!(
+                "there is no segment {segment}: the plan has {segments}"
+            ));
+        }
+        if step.lane >= MAX_LANES {
+            return Some(format!(
+                "there is no lane {}: a rank has {MAX_LANES}",
+                step.lane
+            ));
+        }
         if let Some(fault) = step
             .ends()
             .into_iter()
@@ -157,15 +172,17 @@ impl Form<'_> {
     }
 
     fn fault_at(&self, rank: Rank, end: Chunks) -> Option<String> {
-        let goal = self.plan.layout.goal;
-        let has_none =
-            end.area == Area::Input && goal.collective.has_root() && end.rank != goal.root;
-        let size = self
-            .plan
-            .layout
-            .chunks(end.area)
-            .unwrap_or(self.plan.scratch_chunks);
-        let size = if has_none { 0 } else { size };
+        let (layout, goal) = (self.plan.layout, self.plan.layout.goal);
+        if let Some(fault) = self.unreachable(rank, end.rank) {
+            return Some(fault);
+        }
+        if !goal.has(end.rank, end.area) {
+            let (collective, area) = (goal.collective, end.area);
+            return Some(format!(
+                "{end} does not exist: in {collective} only the root has an {area}"
+            ));
+        }
+        let size = layout.chunks(end.area).unwrap_or(self.plan.scratch_chunks);
         if end.len == 0
             || end
                 .first
@@ -177,6 +194,14 @@ impl Form<'_> {
         if self.buffers == Buffers::Plain && end.rank != rank && end.area != Area::Scratch {
             return Some(format!("{end} is not registered"));
         }
-        self.unreachable(rank, end.rank)
+        None
     }
+}
+
+/// Whether all ranks get the same bits from a plan that has passed [`check`]: each result is
+/// reduced in one order everywhere. This expands all chunks, so it is for small plans.
+#[cfg(test)]
+pub(crate) fn gives_all_the_same_bits(plan: &Plan) -> bool {
+    let moves = order::check(plan, false);
+    moves.is_ok_and(|moves| rounding::is_agreed(plan.layout, &moves))
 }

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use foldhash::HashMap;
+
 use super::{At, Property, Verdict};
-use crate::plan::accesses::Accesses;
+use crate::Collective;
+use crate::plan::accesses::{Access, Accesses};
 use crate::plan::clock::{Clock, Event};
-use crate::plan::{Move, Notify, Op, Plan, Rank};
+use crate::plan::{Chunks, Move, Notify, Op, Plan, Rank};
 
 /// A notify: (sender, receiver, which).
 type Key = (Rank, Rank, Notify);
@@ -22,11 +25,13 @@ struct Run<'a> {
     in_place: bool,
     /// Each rank's next operation.
     next: Vec<usize>,
+    /// Where each rank's current run of moves starts.
+    runs: Vec<usize>,
     clocks: Vec<Clock>,
     flags: BTreeMap<Key, Flag>,
     accesses: Accesses,
     /// The last access of each (visitor, owner).
-    visits: BTreeMap<(Rank, Rank), Event>,
+    visits: BTreeMap<(Rank, Rank), (Event, Chunks)>,
     moves: Vec<(At, Move)>,
 }
 
@@ -38,6 +43,7 @@ pub(super) fn check(plan: &Plan, in_place: bool) -> Verdict<Vec<(At, Move)>> {
         plan,
         in_place,
         next: vec![0; ranks],
+        runs: vec![0; ranks],
         clocks: vec![Clock::default(); ranks],
         flags: BTreeMap::new(),
         accesses: Accesses::new(plan.layout, in_place),
@@ -50,29 +56,41 @@ pub(super) fn check(plan: &Plan, in_place: bool) -> Verdict<Vec<(At, Move)>> {
     }
     run.check_all_finished()?;
     run.check_ends()?;
+    if plan.layout.goal.collective == Collective::Barrier {
+        run.check_all_met()?;
+    }
     Ok(run.moves)
 }
 
 fn check_balance(plan: &Plan) -> Verdict {
-    let mut counts = BTreeMap::<Key, (u32, u32)>::new();
+    // The records and the waits of each notify: how many, and the last.
+    let mut uses = HashMap::<Key, [(u32, Option<At>); 2]>::default();
     for (rank, program) in (0..).zip(&plan.programs) {
-        for op in program {
-            match *op {
-                Op::Record { to, notify } => counts.entry((rank, to, notify)).or_default().0 += 1,
-                Op::Wait { from, notify } => counts.entry((from, rank, notify)).or_default().1 += 1,
-                Op::Move(_) => {}
-            }
+        for (index, op) in program.iter().enumerate() {
+            let (key, side) = match *op {
+                Op::Record { to, notify } => ((rank, to, notify), 0),
+                Op::Wait { from, notify } => ((from, rank, notify), 1),
+                Op::Move(_) | Op::Join => continue,
+            };
+            let (count, last) = &mut uses.entry(key).or_default()[side];
+            (*count, *last) = (*count + 1, Some(At(rank, index)));
         }
     }
-    match counts
+    let unbalanced = uses
         .into_iter()
-        .find(|(_, (records, waits))| records != waits)
-    {
-        None => Ok(()),
-        Some(((from, to, notify), (records, waits))) => Property::Balanced.fails(format_args!(
-            "{notify} from rank {from} to rank {to} has {records} records and {waits} waits"
-        )),
-    }
+        .filter(|(_, [records, waits])| records.0 != waits.0);
+    let Some(((from, to, notify), [records, waits])) = unbalanced.min_by_key(|&(key, _)| key)
+    else {
+        return Ok(());
+    };
+    let (at, fault) = match (records, waits) {
+        ((more, Some(at)), (fewer, _)) if more > fewer => (at, "this record is never waited for"),
+        (_, (_, at)) => (at.unwrap_or(At(to, 0)), "this wait never ends"),
+    };
+    Property::Balanced.fails(format_args!(
+        "{at}: {fault}: {notify} from rank {from} to rank {to} has {} records and {} waits",
+        records.0, waits.0
+    ))
 }
 
 impl Run<'_> {
@@ -86,8 +104,10 @@ impl Run<'_> {
     fn step(&mut self, rank: Rank, runnable: &mut Vec<Rank>) -> Verdict<bool> {
         let at = At(rank, self.next[rank as usize]);
         let event = Event::after(rank, at.1);
-        match self.current(rank) {
+        let op = self.current(rank);
+        match op {
             None => return Ok(false),
+            Some(Op::Join) => {}
             Some(Op::Move(step)) => self.access(at, step)?,
             Some(Op::Record { to, notify }) => {
                 self.clocks[rank as usize].learn(event);
@@ -104,6 +124,9 @@ impl Run<'_> {
             }
         }
         self.next[rank as usize] += 1;
+        if !matches!(op, Some(Op::Move(_))) {
+            self.runs[rank as usize] = at.1 + 1;
+        }
         Ok(true)
     }
 
@@ -131,8 +154,13 @@ impl Run<'_> {
         let At(rank, index) = at;
         let is_ordered =
             |event: Event| event.rank == rank || self.clocks[rank as usize].knows(event);
-        if let Some((end, other)) = self.accesses.conflicts(step).find(|&(_, e)| !is_ordered(e)) {
-            let other = At(other.rank, other.index());
+        let is_beside = |other: Access| {
+            let is_in_run = other.event.index() >= self.runs[rank as usize];
+            other.event.rank == rank && is_in_run && other.lane != step.lane
+        };
+        let races = |&(_, other): &(_, Access)| !is_ordered(other.event) || is_beside(other);
+        if let Some((end, other)) = self.accesses.conflicts(step).find(races) {
+            let other = At(other.event.rank, other.event.index());
             return Property::RaceFree.fails(format_args!("{at} races with {other} on {end}"));
         }
         if let Some(end) = step
@@ -146,8 +174,9 @@ impl Run<'_> {
         }
         let event = Event::after(rank, index);
         self.accesses.add(step, event);
+        let owners = step.ends().into_iter().filter(|end| end.rank != rank);
         self.visits
-            .extend(step.ends().map(|end| ((rank, end.rank), event)));
+            .extend(owners.map(|end| ((rank, end.rank), (event, end))));
         self.moves.push((at, step));
         Ok(())
     }
@@ -182,21 +211,43 @@ impl Run<'_> {
         let knows = |rank: Rank, event: Event| {
             event.rank == rank || self.clocks[rank as usize].knows(event)
         };
-        for (&(visitor, owner), &event) in &self.visits {
+        for (&(visitor, owner), &(event, end)) in &self.visits {
             if !knows(owner, event) {
                 let at = At(visitor, event.index());
                 return Property::Contained.fails(format_args!(
-                    "{at} may touch rank {owner} after that has finished"
+                    "{at} may touch {end} after that rank has finished"
                 ));
             }
         }
         for (&(from, to, notify), flag) in &self.flags {
-            if matches!(notify, Notify::Early(_)) && flag.last_wait.is_some_and(|w| !knows(from, w))
+            if let (Notify::Early(_), Some(wait)) = (notify, flag.last_wait)
+                && !knows(from, wait)
             {
+                let at = At(to, wait.index());
                 return Property::Composable.fails(format_args!(
-                    "rank {from} may finish, and record {notify} of rank {to} again, while it is set"
+                    "{at}: before this wait, rank {from} may finish and record {notify} again"
                 ));
             }
+        }
+        Ok(())
+    }
+
+    /// What makes a barrier.
+    fn check_all_met(&self) -> Verdict {
+        let ranks = self.next.len() as Rank;
+        // Ranks that have the same clock need one look.
+        let mut complete: Option<&Clock> = None;
+        for (rank, clock) in (0..).zip(&self.clocks) {
+            if complete.is_some_and(|complete| clock.shares_all_of(complete)) {
+                continue;
+            }
+            let has_met = |other: Rank| other == rank || clock.knows(Event::start(other));
+            if let Some(absent) = (0..ranks).find(|&other| !has_met(other)) {
+                return Property::Correct.fails(format_args!(
+                    "rank {rank} may finish before rank {absent} has started"
+                ));
+            }
+            complete = clock.knows(Event::start(rank)).then_some(clock);
         }
         Ok(())
     }

@@ -2,16 +2,17 @@
 
 use super::*;
 use crate::Collective;
-use crate::algorithms::{self, MAX_MOVES};
-use crate::plan::{Goal, Layout, Notify, passes};
-use crate::topology::{Preset, Topology};
+use crate::algorithms::Wanted;
+use crate::algorithms::tests::{PLANNED, TUNINGS, plan_for, preset};
+use crate::plan::{Goal, Layout, Notify};
+use crate::topology::Preset;
 
 const APART: Buffers = Buffers::Registered { in_place: false };
 const READY: Notify = Notify::Early(0);
 const DONE: Notify = Notify::Late(0);
 
 fn complete() -> Routes {
-    Routes::new(Vec::new())
+    Routes::of(&preset(Preset::Ascend950, 8))
 }
 
 /// A right all-reduce of two ranks, written by hand: rank 0 does the work.
@@ -49,6 +50,7 @@ fn pair() -> Plan {
         Layout {
             goal,
             chunks_per_block: 2,
+            segments: 1,
         },
         2,
         vec![worker, other],
@@ -111,7 +113,7 @@ fn malformed_moves_are_named() {
 
 #[test]
 fn a_missing_link_and_an_unregistered_buffer_are_named() {
-    let unlinked = check(&pair(), &Routes::new(vec![vec![], vec![]]), APART).unwrap_err();
+    let unlinked = check(&pair(), &Routes::new(&preset(Preset::Ascend950, 2), vec![vec![], vec![]]), APART).unwrap_err();
     assert_eq!(unlinked.message, "rank 0, step 0: no link leads to rank 1");
     let plain = check(&pair(), &complete(), Buffers::Plain).unwrap_err();
     assert_eq!(
@@ -122,7 +124,8 @@ fn a_missing_link_and_an_unregistered_buffer_are_named() {
 
 #[test]
 fn a_dropped_wait_unbalances_its_notify() {
-    let message = "early notify 0 from rank 1 to rank 0 has 1 records and 0 waits";
+    let message = "rank 1, step 0: this record is never waited for: \
+        early notify 0 from rank 1 to rank 0 has 1 records and 0 waits";
     assert_caught(Property::Balanced, message, |programs| {
         _ = programs[0].remove(0)
     });
@@ -176,11 +179,11 @@ fn reducing_into_what_was_never_written_is_caught() {
 
 #[test]
 fn a_dropped_or_doubled_reduce_names_its_rank() {
-    let lacks = "output chunks 0..2 of rank 0 lacks the input of rank 1";
+    let lacks = "after rank 0, step 1, output chunks 0..2 of rank 0 lacks the input of rank 1";
     assert_caught(Property::Correct, lacks, |programs| {
         _ = programs[0].remove(2)
     });
-    let twice = "output chunks 0..2 of rank 0 has the input of rank 1 once too often";
+    let twice = "after rank 0, step 3, output chunks 0..2 of rank 0 has the input of rank 1 once too often";
     assert_caught(Property::Correct, twice, |programs| {
         let reduce = programs[0][2];
         programs[0].insert(2, reduce);
@@ -202,14 +205,14 @@ fn touching_a_peer_outside_its_call_is_caught() {
     assert_caught(Property::Contained, early, |programs| {
         programs[0][..3].rotate_left(1)
     });
-    let late = "rank 0, step 4 may touch rank 1 after that has finished";
+    let late = "rank 0, step 4 may touch output chunks 0..2 of rank 1 after that rank has finished";
     assert_caught(Property::Contained, late, |programs| programs[0].swap(3, 4));
 }
 
 #[test]
 fn notifies_that_could_meet_the_next_collective_are_caught() {
     let unanswered =
-        "rank 0 may finish, and record early notify 0 of rank 1 again, while it is set";
+        "rank 1, step 1: before this wait, rank 0 may finish and record early notify 0 again";
     assert_caught(Property::Composable, unanswered, |programs| {
         programs[0][4] = Op::Record {
             to: 1,
@@ -235,35 +238,116 @@ fn notifies_that_could_meet_the_next_collective_are_caught() {
 }
 
 #[test]
-fn no_single_operation_of_a_built_in_plan_can_be_dropped() {
-    let topology = Topology::preset(Preset::Ascend950, 5).unwrap();
-    let mut mutants = 0;
-    for algorithm in algorithms::named(None) {
-        for &collective in &Collective::ALL[..5] {
-            let goal = Goal {
-                collective,
-                ranks: 5,
-                root: 0,
-            };
-            let Ok(steps) = algorithm.steps(goal, &topology, MAX_MOVES) else {
-                continue;
-            };
-            let steps = passes::adapt(steps, &complete(), Buffers::Plain);
-            let plan = passes::finish(&steps, &complete(), Buffers::Plain);
-            for (rank, program) in plan.programs.iter().enumerate() {
-                for index in 0..program.len() {
+fn moves_on_two_lanes_race_unless_a_join_parts_them() {
+    let on_side_lane = |op: Op| Op::Move(Move { lane: 1, ..op.as_move().unwrap() });
+    let message = "rank 0, step 2 races with rank 0, step 1 on output chunks 0..2 of rank 0";
+    assert_caught(Property::RaceFree, message, |programs| programs[0][1] = on_side_lane(programs[0][1]));
+    let mut plan = pair();
+    plan.programs[0][1] = on_side_lane(plan.programs[0][1]);
+    plan.programs[0].insert(2, Op::Join);
+    assert_eq!(check(&plan, &complete(), APART), Ok(()));
+}
+
+#[test]
+fn a_barrier_that_lets_one_rank_through_early_is_caught() {
+    let topology = preset(Preset::Ascend950, 3);
+    let hub = &Wanted::Named("hub").algorithms()[0];
+    let mut plan = plan_for(hub, Collective::Barrier, &topology, None, APART, TUNINGS[0]).unwrap();
+    // Rank 1 is released before the hub has heard from rank 2.
+    let hub = &mut plan.programs[0];
+    let heard = hub.iter().position(|op| matches!(op, Op::Wait { from: 2, .. })).unwrap();
+    let released = hub.iter().position(|op| matches!(op, Op::Record { to: 1, .. })).unwrap();
+    hub[heard..=released].rotate_right(1);
+    let violation = check(&plan, &complete(), APART).unwrap_err();
+    assert_eq!(violation.message, "rank 1 may finish before rank 2 has started");
+}
+
+#[test]
+fn sums_in_another_order_on_each_rank_are_found_to_differ() {
+    let topology = preset(Preset::Ascend950, 3);
+    let mesh = &Wanted::Named("mesh-one-shot").algorithms()[0];
+    let mut plan = plan_for(mesh, Collective::AllReduce, &topology, None, APART, TUNINGS[0]).unwrap();
+    assert!(gives_all_the_same_bits(&plan));
+    let first = plan.programs[1].iter().position(|op| op.as_move().is_some()).unwrap();
+    plan.programs[1].swap(first + 1, first + 2);
+    assert_eq!(check(&plan, &complete(), APART), Ok(()));
+    assert!(!gives_all_the_same_bits(&plan));
+}
+
+/// Changes each operation of each built-in plan in turn. `mutate` says whether it could.
+fn assert_every_mutant_is_caught(least: usize, mutate: impl Fn(&mut Plan, usize, usize) -> bool) {
+    let (topology, mut mutants) = (preset(Preset::Ascend950, 4), 0);
+    let dims = "2x2".parse().unwrap();
+    for algorithm in Wanted::Any.algorithms() {
+        let plan = |collective| plan_for(&algorithm, collective, &topology, Some(&dims), Buffers::Plain, TUNINGS[0]);
+        for plan in PLANNED.into_iter().filter_map(plan) {
+            // Ranks are alike, but for the root and the hub.
+            for rank in [0, 2] {
+                for index in 0..plan.programs[rank].len() {
                     let mut mutant = plan.clone();
-                    mutant.programs[rank].remove(index);
-                    let verdict = check(&mutant, &complete(), Buffers::Plain);
-                    assert!(
-                        verdict.is_err(),
-                        "{} {goal:?} {rank} {index}",
-                        algorithm.name
-                    );
-                    mutants += 1;
+                    if mutate(&mut mutant, rank, index) {
+                        let (name, goal) = (&algorithm.name, plan.layout.goal);
+                        let verdict = check(&mutant, &complete(), Buffers::Plain);
+                        assert!(verdict.is_err(), "{name} {goal:?} rank {rank} step {index}");
+                        mutants += 1;
+                    }
                 }
             }
         }
     }
-    assert!(mutants > 1000);
+    assert!(mutants >= least, "{mutants} mutants");
+}
+
+#[test]
+fn no_operation_of_a_built_in_plan_can_be_dropped() {
+    assert_every_mutant_is_caught(1000, |plan, rank, index| {
+        plan.programs[rank].remove(index);
+        true
+    });
+}
+
+#[test]
+fn no_reduce_of_a_built_in_plan_can_be_doubled() {
+    assert_every_mutant_is_caught(100, |plan, rank, index| {
+        let op = plan.programs[rank][index];
+        plan.programs[rank].insert(index, op);
+        op.as_move().is_some_and(|step| step.reduces)
+    });
+}
+
+#[test]
+fn no_offset_of_a_built_in_plan_can_be_shifted() {
+    for is_source in [true, false] {
+        assert_every_mutant_is_caught(500, |plan, rank, index| {
+            let Op::Move(step) = &mut plan.programs[rank][index] else {
+                return false;
+            };
+            if is_source { &mut step.from } else { &mut step.to }.first += 1;
+            true
+        });
+    }
+}
+
+/// The builder takes a further notify only where the first may still be set.
+#[test]
+fn no_two_notifies_of_a_built_in_plan_can_be_shared() {
+    assert_every_mutant_is_caught(10, |plan, rank, index| {
+        let Op::Record { to, notify } = plan.programs[rank][index] else {
+            return false;
+        };
+        let shared = match notify {
+            Notify::Early(_) => Notify::Early(0),
+            Notify::Late(_) => Notify::Late(0),
+        };
+        let from = rank as Rank;
+        let ends = [
+            (from, Op::Record { to, notify }, Op::Record { to, notify: shared }),
+            (to, Op::Wait { from, notify }, Op::Wait { from, notify: shared }),
+        ];
+        for (rank, old, new) in ends {
+            let uses = plan.programs[rank as usize].iter_mut().filter(|op| **op == old);
+            uses.for_each(|op| *op = new);
+        }
+        shared != notify
+    });
 }

@@ -9,7 +9,7 @@ use rangemap::RangeMap;
 
 use super::{At, Property, Verdict};
 use crate::Collective;
-use crate::plan::{Area, Chunks, Goal, Layout, Move, Plan, Rank, clip};
+use crate::plan::{Area, Chunks, Layout, Move, Rank, clip};
 
 /// The content of a range of chunks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,9 +21,14 @@ struct Value {
     shift: i64,
 }
 
+/// One segment of every buffer.
 struct Memory {
     layout: Layout,
     in_place: bool,
+    /// The weights of all ranks, added.
+    everyone: u64,
+    /// The moves into outputs so far, for messages.
+    writes: Vec<(At, Chunks)>,
     /// Three areas a rank. Where nothing was written there is a gap.
     areas: Vec<RangeMap<u32, Value>>,
 }
@@ -53,52 +58,78 @@ impl Value {
     }
 }
 
-pub(super) fn check(plan: &Plan, in_place: bool, moves: &[(At, Move)]) -> Verdict {
-    let layout = plan.layout;
-    let Goal {
-        collective,
-        ranks,
-        root,
-    } = layout.goal;
-    let per_block = layout.chunks_per_block;
-    let whole = |area: Area, rank| area.of(rank, 0..layout.chunks(area).unwrap_or(0));
-    let mut memory = Memory {
-        layout,
-        in_place,
-        areas: vec![RangeMap::new(); 3 * ranks as usize],
-    };
-    for rank in (0..ranks).filter(|&rank| !collective.has_root() || rank == root) {
-        let value = match collective {
-            Collective::AllGather => Value::new(0, 1, (rank * per_block).into()),
-            _ => Value::new(weight_of(rank), 1, 0),
-        };
-        memory.write(whole(Area::Input, rank), value);
+pub(super) fn check(layout: Layout, in_place: bool, moves: &[(At, Move)]) -> Verdict {
+    if layout.goal.collective == Collective::Barrier {
+        return Ok(());
     }
-    for &(at, step) in moves {
-        memory.run(at, step)?;
-    }
-
-    let everyone = (0..ranks).map(weight_of).fold(0, u64::wrapping_add);
-    for rank in 0..ranks {
-        let (output, own) = (whole(Area::Output, rank), i64::from(rank * per_block));
-        match collective {
-            Collective::AllReduce => memory.expect(output, Value::new(everyone, ranks, 0))?,
-            Collective::AllGather => memory.expect(output, Value::new(0, 1, 0))?,
-            Collective::ReduceScatter => memory.expect(output, Value::new(everyone, ranks, own))?,
-            Collective::Broadcast => memory.expect(output, Value::new(weight_of(root), 1, 0))?,
-            _ => (0..ranks).try_for_each(|from| {
-                let block = output.part(from * per_block..(from + 1) * per_block);
-                memory.expect(
-                    block,
-                    Value::new(weight_of(from), 1, own - i64::from(block.first)),
-                )
-            })?,
-        }
+    let mut by_segment = vec![Vec::new(); layout.segments as usize];
+    moves
+        .iter()
+        .for_each(|made| by_segment[usize::from(made.1.segment)].push(made));
+    for (segment, moves) in by_segment.into_iter().enumerate() {
+        let mut memory = Memory::with_inputs(layout, in_place);
+        let verdict = (moves.into_iter())
+            .try_for_each(|&(at, step)| memory.run(at, step))
+            .and_then(|()| (0..layout.goal.ranks).try_for_each(|rank| memory.check_output(rank)));
+        verdict.map_err(|mut violation| {
+            if layout.segments > 1 {
+                violation.message += &format!(", in segment {segment}");
+            }
+            violation
+        })?;
     }
     Ok(())
 }
 
 impl Memory {
+    fn with_inputs(layout: Layout, in_place: bool) -> Self {
+        let goal = layout.goal;
+        let mut memory = Self {
+            layout,
+            in_place,
+            everyone: (0..goal.ranks).map(weight_of).fold(0, u64::wrapping_add),
+            areas: vec![RangeMap::new(); 3 * goal.ranks as usize],
+            writes: Vec::new(),
+        };
+        for rank in (0..goal.ranks).filter(|&rank| goal.has(rank, Area::Input)) {
+            let value = match goal.collective {
+                Collective::AllGather | Collective::Gather => {
+                    Value::new(0, 1, (rank * layout.chunks_per_block).into())
+                }
+                _ => Value::new(weight_of(rank), 1, 0),
+            };
+            memory.write(memory.whole(Area::Input, rank), value);
+        }
+        memory
+    }
+
+    fn whole(&self, area: Area, rank: Rank) -> Chunks {
+        area.of(rank, 0..self.layout.chunks(area).unwrap_or(0))
+    }
+
+    fn check_output(&self, rank: Rank) -> Verdict {
+        let (goal, per_block) = (self.layout.goal, self.layout.chunks_per_block);
+        let (output, own) = (
+            self.whole(Area::Output, rank),
+            i64::from(rank) * i64::from(per_block),
+        );
+        let of_all = |shift| Value::new(self.everyone, goal.ranks, shift);
+        let of = |rank, shift| Value::new(weight_of(rank), 1, shift);
+        match goal.collective {
+            _ if !goal.has(rank, Area::Output) => Ok(()),
+            Collective::AllReduce | Collective::Reduce => self.expect(output, of_all(0)),
+            Collective::ReduceScatter => self.expect(output, of_all(own)),
+            Collective::AllGather | Collective::Gather => self.expect(output, Value::new(0, 1, 0)),
+            Collective::Broadcast => self.expect(output, of(goal.root, 0)),
+            Collective::Scatter => self.expect(output, of(goal.root, own)),
+            Collective::AllToAll => (0..goal.ranks).try_for_each(|from| {
+                let block = output.part(from * per_block..(from + 1) * per_block);
+                self.expect(block, of(from, own - i64::from(block.first)))
+            }),
+            other => Property::WellFormed.fails(format_args!("{other} has no plans")),
+        }
+    }
+
     /// The area's index, and how far chunk numbers lie above their own there.
     fn locate(&self, chunks: Chunks) -> (usize, u32) {
         let place = if self.in_place {
@@ -140,6 +171,9 @@ impl Memory {
                 .read(chunks)
                 .or_else(|gap| Property::Initialised.fails(unwritten(gap)))
         };
+        if step.to.area == Area::Output {
+            self.writes.push((at, step.to));
+        }
         for (part, value) in read(self, step.from)? {
             let to = step.to.part(part);
             let value = value.moved(i64::from(step.to.first) - i64::from(step.from.first));
@@ -192,6 +226,9 @@ impl Memory {
                 found.inputs, wanted.inputs
             )
         };
-        Property::Correct.fails(format_args!("{output} {fault}"))
+        let is_hit = |to: &Chunks| to.rank == output.rank && to.range().contains(&output.first);
+        let last = self.writes.iter().rfind(|(_, to)| is_hit(to));
+        let after = last.map_or(String::new(), |(at, _)| format!("after {at}, "));
+        Property::Correct.fails(format_args!("{after}{output} {fault}"))
     }
 }

@@ -1,13 +1,56 @@
 //! From an algorithm's steps to a plan that can run.
 
 mod divert;
+mod interleave;
 mod relay;
+mod spread;
 mod synchronise;
 
 use super::{Buffers, Plan, Routes, Steps};
+use crate::Collective;
 
-/// Rewrites `steps` for the links and the buffers that there are.
-pub(crate) fn adapt(steps: Steps, routes: &Routes, buffers: Buffers) -> Steps {
+/// The choices that an algorithm leaves open.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tuning {
+    /// The segments that each part is cut into.
+    pub(crate) depth: u32,
+    pub(crate) has_lanes: bool,
+    pub(crate) signalling: Signalling,
+}
+
+/// What happens where many ranks wait for many.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Signalling {
+    /// Each pair has a signal, and all go at once.
+    Direct,
+    /// They meet at one of them, which takes two signals a rank.
+    Pooled,
+}
+
+/// The plan of an algorithm's parts, with the steps that it was last.
+pub(crate) fn run(
+    parts: &[Steps],
+    routes: &Routes,
+    buffers: Buffers,
+    tuning: Tuning,
+) -> (Steps, Plan) {
+    let parts = parts
+        .iter()
+        .map(|part| adapt(part.clone(), routes, buffers));
+    let mut steps = interleave::interleave(&parts.collect::<Vec<_>>(), tuning.depth);
+    if tuning.has_lanes {
+        steps = spread::spread(steps, routes, buffers);
+    }
+    let in_place = buffers == Buffers::Registered { in_place: true };
+    let plan = synchronise::synchronise(&steps, routes, in_place, tuning.signalling);
+    (steps, plan)
+}
+
+/// Rewrites one segment's `steps` for the links and the buffers that there are.
+fn adapt(steps: Steps, routes: &Routes, buffers: Buffers) -> Steps {
+    if steps.layout.goal.collective == Collective::Barrier {
+        return steps;
+    }
     let steps = relay::relay(steps, routes);
     match buffers {
         Buffers::Registered { in_place: false } => steps,
@@ -21,13 +64,4 @@ pub(crate) fn adapt(steps: Steps, routes: &Routes, buffers: Buffers) -> Steps {
         }
         Buffers::Plain => divert::protect_inputs(divert::stage(steps)),
     }
-}
-
-/// Adds the notifies that adapted steps need.
-pub(crate) fn finish(steps: &Steps, routes: &Routes, buffers: Buffers) -> Plan {
-    synchronise::synchronise(
-        steps,
-        routes,
-        buffers == Buffers::Registered { in_place: true },
-    )
 }

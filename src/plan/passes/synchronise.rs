@@ -4,46 +4,42 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use petgraph::unionfind::UnionFind;
 
+use super::Signalling;
+use crate::Collective;
 use crate::plan::accesses::Accesses;
 use crate::plan::clock::{Clock, Event};
-use crate::plan::{Notify, Op, Plan, Rank, Routes, Steps};
+use crate::plan::{Move, Notify, Op, Plan, Rank, Routes, Steps};
 
 /// Pairs of (sender, receiver).
 type Signals = BTreeSet<(Rank, Rank)>;
 
 struct Builder<'a> {
     routes: &'a Routes,
+    signalling: Signalling,
     programs: Vec<Vec<Op>>,
     clocks: Vec<Clock>,
     /// The last wait on each notify of each (sender, receiver).
     last_waits: BTreeMap<(Rank, Rank, Notify), Event>,
 }
 
-pub(super) fn synchronise(steps: &Steps, routes: &Routes, in_place: bool) -> Plan {
+pub(super) fn synchronise(
+    steps: &Steps,
+    routes: &Routes,
+    in_place: bool,
+    signalling: Signalling,
+) -> Plan {
     let ranks = steps.layout.goal.ranks as usize;
     let mut builder = Builder {
         routes,
+        signalling,
         programs: vec![Vec::new(); ranks],
         clocks: vec![Clock::default(); ranks],
         last_waits: BTreeMap::new(),
     };
-    let mut accesses = Accesses::new(steps.layout, in_place);
-    // The last access of each (visitor, owner), which the owner must outlast.
-    let mut visits = BTreeMap::new();
-    for moves in &steps.steps {
-        let needs = moves.iter().flat_map(|&(by, step)| {
-            let starts = step.ends().map(|end| Event::start(end.rank));
-            let earlier = accesses.conflicts(step).map(|(_, event)| event);
-            earlier.chain(starts).map(move |event| (event, by))
-        });
-        builder.order(builder.unknown(needs));
-        for &(by, step) in moves {
-            let event = builder.push(by, Op::Move(step));
-            accesses.add(step, event);
-            visits.extend(step.ends().map(|end| ((by, end.rank), event)));
-        }
+    match steps.layout.goal.collective {
+        Collective::Barrier => steps.steps.iter().for_each(|moves| builder.signal(moves)),
+        _ => builder.place(steps, in_place),
     }
-    builder.order(builder.unknown(visits.into_iter().map(|((_, owner), event)| (event, owner))));
 
     let early = builder
         .last_waits
@@ -55,6 +51,41 @@ pub(super) fn synchronise(steps: &Steps, routes: &Routes, in_place: bool) -> Pla
 }
 
 impl Builder<'_> {
+    /// Places each step's moves after the signals that they need.
+    fn place(&mut self, steps: &Steps, in_place: bool) {
+        let has_lanes = steps.moves().any(|(_, step)| step.lane > 0);
+        let mut accesses = Accesses::new(steps.layout, in_place);
+        // The last access of each (visitor, owner), which the owner must outlast.
+        let mut visits = BTreeMap::new();
+        for moves in &steps.steps {
+            let needs = moves.iter().flat_map(|&(by, step)| {
+                let starts = step.ends().map(|end| Event::start(end.rank));
+                let earlier = accesses.conflicts(step).map(|(_, access)| access.event);
+                earlier.chain(starts).map(move |event| (event, by))
+            });
+            self.order(self.unknown(needs));
+            for &(by, _) in moves.iter().filter(|_| has_lanes) {
+                if let Some(Op::Move(_)) = self.programs[by as usize].last() {
+                    self.push(by, Op::Join);
+                }
+            }
+            for &(by, step) in moves {
+                let event = self.push(by, Op::Move(step));
+                accesses.add(step, event);
+                let owners = step.ends().into_iter().filter(|end| end.rank != by);
+                visits.extend(owners.map(|end| ((by, end.rank), event)));
+            }
+        }
+        let ends = visits.into_iter().map(|((_, owner), event)| (event, owner));
+        self.order(self.unknown(ends));
+    }
+
+    /// Makes one step of a barrier.
+    fn signal(&mut self, moves: &[(Rank, Move)]) {
+        let ends = moves.iter().map(|(_, step)| (step.from.rank, step.to.rank));
+        self.order(ends.filter(|(from, to)| from != to).collect());
+    }
+
     fn push(&mut self, rank: Rank, op: Op) -> Event {
         let program = &mut self.programs[rank as usize];
         program.push(op);
@@ -72,9 +103,11 @@ impl Builder<'_> {
             .collect()
     }
 
-    /// Makes each receiver come after all that its sender has done. Where many ranks wait for
-    /// many, they meet at one of them, which takes two signals a rank instead of one a pair.
+    /// Makes each receiver come after all that its sender has done.
     fn order(&mut self, signals: Signals) {
+        if self.signalling == Signalling::Direct {
+            return self.route(signals);
+        }
         let mut groups = UnionFind::new(self.programs.len());
         for &(sender, receiver) in &signals {
             groups.union(sender, receiver);
@@ -130,7 +163,11 @@ impl Builder<'_> {
     /// All records come before all waits, so a round cannot deadlock.
     fn exchange(&mut self, signals: &Signals) {
         let mut in_flight = Vec::with_capacity(signals.len());
-        for &(from, to) in signals {
+        // By distance, so that in a mesh each rank's first wait is for its peer's first record.
+        let mut signals: Vec<_> = signals.iter().copied().collect();
+        let ranks = self.programs.len() as Rank;
+        signals.sort_by_key(|&(from, to)| (to + ranks - from) % ranks);
+        for (from, to) in signals {
             let notify = self.free_notify(from, to);
             let event = self.push(from, Op::Record { to, notify });
             self.clocks[from as usize].learn(event);
