@@ -230,3 +230,13 @@ fn either_end_may_leave_as_soon_as_its_own_stream_has_finished() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn pairwise_takes_one_peer_at_a_time_in_each_direction() {
+    let (mut config, ranks) = (small(), 11);
+    config.algorithm = Some("pairwise".into());
+    let pairs = (0..ranks).flat_map(|from| (0..ranks).map(move |to| (from, to, 300)));
+    let cluster = Cluster::with_config(&topology(Chip::Ascend910B, ranks), &config).unwrap();
+    check_batch(&cluster, &pairs.collect::<Vec<_>>(), &mut Dice(9));
+    assert_eq!(cluster.machine().usage().streams as usize, ranks * (1 + 2));
+}
