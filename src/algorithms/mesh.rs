@@ -39,7 +39,9 @@ pub(super) fn one_shot(draft: &mut Draft<'_>) -> Built {
 /// Each rank gets one part of the result, then hands it on.
 pub(super) fn two_shot(draft: &mut Draft<'_>) -> Built {
     match draft.goal.collective {
-        Collective::AllReduce | Collective::Reduce => grid::flat(draft, &RULE, Rooted::TwoShot),
+        Collective::AllReduce | Collective::Reduce | Collective::Barrier => {
+            grid::flat(draft, &RULE, Rooted::TwoShot)
+        }
         // One step, so that a part is still in cache when it goes on.
         Collective::Broadcast => {
             draft.expect_each(draft.goal.ranks.into())?;

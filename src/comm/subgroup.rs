@@ -3,8 +3,8 @@
 use jumar_hal::{Error, ErrorKind, Result};
 
 use super::{Communicator, Config};
-use crate::plan::Rank;
 use crate::algorithms::Wanted;
+use crate::plan::Rank;
 
 impl Communicator {
     /// A new communicator, whose rank `i` is `ranks[i]` of this one. It does not wait for the others.

@@ -15,7 +15,16 @@ const GUARD_BYTES: usize = 64;
 /// Those that a send buffer and a receive buffer describe.
 pub const COLLECTIVES: [Collective; 8] = {
     use Collective::*;
-    [AllReduce, AllGather, ReduceScatter, AllToAll, Broadcast, Reduce, Scatter, Gather]
+    [
+        AllReduce,
+        AllGather,
+        ReduceScatter,
+        AllToAll,
+        Broadcast,
+        Reduce,
+        Scatter,
+        Gather,
+    ]
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -128,8 +137,12 @@ impl Case {
         let (send, recv_allocation, recv) = match (placing, self.collective) {
             (Placing::Apart, _) => (send, 1, recv),
             (Placing::SideBySide, _) => (send, 0, send + send_blocks * block + recv),
-            (Placing::InPlace, Collective::AllGather | Collective::Gather) => (send + rank * block, 0, send),
-            (Placing::InPlace, Collective::ReduceScatter | Collective::Scatter) => (send, 0, send + rank * block),
+            (Placing::InPlace, Collective::AllGather | Collective::Gather) => {
+                (send + rank * block, 0, send)
+            }
+            (Placing::InPlace, Collective::ReduceScatter | Collective::Scatter) => {
+                (send, 0, send + rank * block)
+            }
             (Placing::InPlace, _) => (send, 0, send),
         };
         [

@@ -1,5 +1,6 @@
 //! Whole collectives on the mock, against a plain reference.
 
+mod barrier;
 mod case;
 mod failures;
 mod network;
@@ -11,3 +12,4 @@ mod sequences;
 mod simulated;
 mod support;
 mod tcp;
+mod varied;

@@ -43,7 +43,9 @@ pub fn outputs(case: &Case, inputs: &[Vec<u8>]) -> Vec<Vec<u8>> {
     match case.collective {
         Collective::Reduce => at_root(reduce(case.dtype, case.op, inputs)),
         Collective::Gather => at_root(inputs.concat()),
-        Collective::Scatter => (0..ranks).map(|rank| block(&inputs[case.root], rank)).collect(),
+        Collective::Scatter => (0..ranks)
+            .map(|rank| block(&inputs[case.root], rank))
+            .collect(),
         Collective::AllReduce => vec![reduce(case.dtype, case.op, inputs); ranks],
         Collective::AllGather => vec![inputs.concat(); ranks],
         Collective::Broadcast => vec![inputs[case.root].clone(); ranks],

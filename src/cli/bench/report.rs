@@ -164,7 +164,7 @@ impl<'a> Report<'a> {
             &format!("{bus_gbps:.3}"),
             &measured.wrong.to_string(),
             &measured.iterations.to_string(),
-            measured.algorithm,
+            &measured.algorithm,
             &format!("{:.2}", measured.device_us.unwrap_or_default()),
         ];
         self.table_line(' ', cells)

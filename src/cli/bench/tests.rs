@@ -228,8 +228,8 @@ fn no_two_blocks_of_a_small_machine_start_with_the_same_byte() {
 struct Scripted(RefCell<Vec<String>>);
 
 impl Team for Scripted {
-    fn algorithm(&self) -> jumar::Result<&'static str> {
-        Ok("ring")
+    fn algorithm(&self) -> jumar::Result<String> {
+        Ok("ring".into())
     }
 
     fn load(&self, round: u64) -> jumar::Result<()> {
@@ -272,7 +272,7 @@ fn wrong_elements_fail_the_table_and_the_run() {
     let mut report = Report::new(&args, &topology, &mut out);
     for wrong in [3, 0] {
         let measured = Measured {
-            algorithm: "ring",
+            algorithm: "ring".into(),
             iterations: 5,
             wall_us: 2.0,
             device_us: None,

@@ -113,7 +113,12 @@ fn malformed_moves_are_named() {
 
 #[test]
 fn a_missing_link_and_an_unregistered_buffer_are_named() {
-    let unlinked = check(&pair(), &Routes::new(&preset(Preset::Ascend950, 2), vec![vec![], vec![]]), APART).unwrap_err();
+    let unlinked = check(
+        &pair(),
+        &Routes::new(&preset(Preset::Ascend950, 2), vec![vec![], vec![]]),
+        APART,
+    )
+    .unwrap_err();
     assert_eq!(unlinked.message, "rank 0, step 0: no link leads to rank 1");
     let plain = check(&pair(), &complete(), Buffers::Plain).unwrap_err();
     assert_eq!(
@@ -183,7 +188,8 @@ fn a_dropped_or_doubled_reduce_names_its_rank() {
     assert_caught(Property::Correct, lacks, |programs| {
         _ = programs[0].remove(2)
     });
-    let twice = "after rank 0, step 3, output chunks 0..2 of rank 0 has the input of rank 1 once too often";
+    let twice =
+        "after rank 0, step 3, output chunks 0..2 of rank 0 has the input of rank 1 once too often";
     assert_caught(Property::Correct, twice, |programs| {
         let reduce = programs[0][2];
         programs[0].insert(2, reduce);
@@ -239,9 +245,16 @@ fn notifies_that_could_meet_the_next_collective_are_caught() {
 
 #[test]
 fn moves_on_two_lanes_race_unless_a_join_parts_them() {
-    let on_side_lane = |op: Op| Op::Move(Move { lane: 1, ..op.as_move().unwrap() });
+    let on_side_lane = |op: Op| {
+        Op::Move(Move {
+            lane: 1,
+            ..op.as_move().unwrap()
+        })
+    };
     let message = "rank 0, step 2 races with rank 0, step 1 on output chunks 0..2 of rank 0";
-    assert_caught(Property::RaceFree, message, |programs| programs[0][1] = on_side_lane(programs[0][1]));
+    assert_caught(Property::RaceFree, message, |programs| {
+        programs[0][1] = on_side_lane(programs[0][1])
+    });
     let mut plan = pair();
     plan.programs[0][1] = on_side_lane(plan.programs[0][1]);
     plan.programs[0].insert(2, Op::Join);
@@ -255,20 +268,40 @@ fn a_barrier_that_lets_one_rank_through_early_is_caught() {
     let mut plan = plan_for(hub, Collective::Barrier, &topology, None, APART, TUNINGS[0]).unwrap();
     // Rank 1 is released before the hub has heard from rank 2.
     let hub = &mut plan.programs[0];
-    let heard = hub.iter().position(|op| matches!(op, Op::Wait { from: 2, .. })).unwrap();
-    let released = hub.iter().position(|op| matches!(op, Op::Record { to: 1, .. })).unwrap();
-    hub[heard..=released].rotate_right(1);
+    let heard = hub
+        .iter()
+        .position(|op| matches!(op, Op::Wait { from: 2, .. }))
+        .unwrap();
+    let released = hub
+        .iter()
+        .position(|op| matches!(op, Op::Record { to: 1, .. }))
+        .unwrap();
+    hub[heard..=released].rotate_left(1);
     let violation = check(&plan, &complete(), APART).unwrap_err();
-    assert_eq!(violation.message, "rank 1 may finish before rank 2 has started");
+    assert_eq!(
+        violation.message,
+        "rank 1 may finish before rank 2 has started"
+    );
 }
 
 #[test]
 fn sums_in_another_order_on_each_rank_are_found_to_differ() {
     let topology = preset(Preset::Ascend950, 3);
     let mesh = &Wanted::Named("mesh-one-shot").algorithms()[0];
-    let mut plan = plan_for(mesh, Collective::AllReduce, &topology, None, APART, TUNINGS[0]).unwrap();
+    let mut plan = plan_for(
+        mesh,
+        Collective::AllReduce,
+        &topology,
+        None,
+        APART,
+        TUNINGS[0],
+    )
+    .unwrap();
     assert!(gives_all_the_same_bits(&plan));
-    let first = plan.programs[1].iter().position(|op| op.as_move().is_some()).unwrap();
+    let first = plan.programs[1]
+        .iter()
+        .position(|op| op.as_move().is_some())
+        .unwrap();
     plan.programs[1].swap(first + 1, first + 2);
     assert_eq!(check(&plan, &complete(), APART), Ok(()));
     assert!(!gives_all_the_same_bits(&plan));
@@ -279,7 +312,16 @@ fn assert_every_mutant_is_caught(least: usize, mutate: impl Fn(&mut Plan, usize,
     let (topology, mut mutants) = (preset(Preset::Ascend950, 4), 0);
     let dims = "2x2".parse().unwrap();
     for algorithm in Wanted::Any.algorithms() {
-        let plan = |collective| plan_for(&algorithm, collective, &topology, Some(&dims), Buffers::Plain, TUNINGS[0]);
+        let plan = |collective| {
+            plan_for(
+                &algorithm,
+                collective,
+                &topology,
+                Some(&dims),
+                Buffers::Plain,
+                TUNINGS[0],
+            )
+        };
         for plan in PLANNED.into_iter().filter_map(plan) {
             // Ranks are alike, but for the root and the hub.
             for rank in [0, 2] {
@@ -322,7 +364,12 @@ fn no_offset_of_a_built_in_plan_can_be_shifted() {
             let Op::Move(step) = &mut plan.programs[rank][index] else {
                 return false;
             };
-            if is_source { &mut step.from } else { &mut step.to }.first += 1;
+            if is_source {
+                &mut step.from
+            } else {
+                &mut step.to
+            }
+            .first += 1;
             true
         });
     }
@@ -341,11 +388,24 @@ fn no_two_notifies_of_a_built_in_plan_can_be_shared() {
         };
         let from = rank as Rank;
         let ends = [
-            (from, Op::Record { to, notify }, Op::Record { to, notify: shared }),
-            (to, Op::Wait { from, notify }, Op::Wait { from, notify: shared }),
+            (
+                from,
+                Op::Record { to, notify },
+                Op::Record { to, notify: shared },
+            ),
+            (
+                to,
+                Op::Wait { from, notify },
+                Op::Wait {
+                    from,
+                    notify: shared,
+                },
+            ),
         ];
         for (rank, old, new) in ends {
-            let uses = plan.programs[rank as usize].iter_mut().filter(|op| **op == old);
+            let uses = plan.programs[rank as usize]
+                .iter_mut()
+                .filter(|op| **op == old);
             uses.for_each(|op| *op = new);
         }
         shared != notify
