@@ -204,7 +204,7 @@ fn bad_input_is_refused_with_value_place_and_expectation() {
         ("all-reduce -o avg", ["avg", "--op", "sum, prod"]),
         ("broadcast -r 8", ["8", "--root", "0 to 7"]),
         ("broadcast --algorithm x", ["\"x\"", "algorithm", "ring"]),
-        ("all-to-all --algorithm bruck", ["bruck", "cannot", "ring"]),
+        ("all-to-all --algorithm rhd", ["rhd", "cannot", "ring"]),
         ("broadcast --callers all", ["all", "--callers", "threads"]),
         ("broadcast --ranks 0", ["0", "--ranks", "65536"]),
         (

@@ -102,7 +102,10 @@ fn the_host_cannot_touch_a_buffer_in_flight() {
 fn an_algorithm_without_a_plan_names_those_that_have_one() {
     for (algorithm, words) in [
         ("mesh-two-shot", "no form for that collective; these can: "),
-        ("hierarchical", "more than one server; these can: "),
+        (
+            "hierarchical",
+            "more than one server, or dimensions; these can: ",
+        ),
     ] {
         let cluster = cluster(Chip::Ascend950, 4, algorithm);
         let trial = Trial::new(&Case::new(Collective::AllGather, 9), cluster.ranks());
@@ -156,8 +159,8 @@ fn joining_with_a_bad_place_or_setting_is_refused() -> jumar::Result<()> {
         "puts rank 0 on device 4, but it joins on device 0",
     );
     invalid(
-        join(&two, 0, &config(|c| c.algorithm = Some("tree".into()))),
-        "there is no algorithm \"tree\": expected one of auto, ",
+        join(&two, 0, &config(|c| c.algorithm = Some("bush".into()))),
+        "there is no algorithm \"bush\": expected one of auto, ",
     );
     let ub = config(|config| config.transport = Transport::Ub);
     assert_error(join(&two, 0, &ub), Unsupported, "has no ub transport");

@@ -86,8 +86,8 @@ fn full_servers_and_the_first_ranks_of_a_table_run() {
 #[test]
 fn every_algorithm_does_without_the_reductions_that_a_path_lacks() {
     for (machine, ranks) in [(TWO_910B_SERVERS, 4), ("--ranks 3", 3)] {
-        for algorithm in
-            jumar::algorithm_names().filter(|&name| ranks == 4 || name != "hierarchical")
+        for algorithm in jumar::algorithm_names()
+            .filter(|&name| ranks == 4 || !["hierarchical", "parallel"].contains(&name))
         {
             let options = format!("all-reduce --algorithm {algorithm} -o max --in-place {QUICK}");
             let json = results(under_exec(machine, "", &options), ranks, "threads");

@@ -71,10 +71,7 @@ fn timings_are_gathered_under_every_algorithm() {
 #[test]
 fn what_every_rank_refuses_is_said_once() {
     for (args, words) in [
-        (
-            "all-to-all --ranks 3 --algorithm bruck",
-            "bruck cannot serve",
-        ),
+        ("all-to-all --ranks 3 --algorithm rhd", "rhd cannot serve"),
         (
             "broadcast --ranks 3 --chip 910b --transport ub",
             "no ub transport",
