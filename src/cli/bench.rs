@@ -28,7 +28,7 @@ use std::io::Write;
 use anyhow::Result;
 use indicatif::{BinaryBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use jumar::ErrorKind;
-use jumar::testing::Cluster;
+use jumar::testing::{Cluster, machine_in};
 use jumar::topology::Topology;
 
 pub use self::args::BenchArgs;
@@ -49,6 +49,7 @@ pub fn run(args: &BenchArgs, out: &mut dyn Write) -> Result<()> {
         return vendor::run(args, out);
     }
     let topology = args.machine.topology()?;
+    let mode = args.machine.mode()?;
     let cases = args.cases(topology.ranks())?;
     if let Some(ticket) = Ticket::of_this_process()? {
         return ticket.serve(args, &topology, &cases, out);
@@ -58,9 +59,10 @@ pub fn run(args: &BenchArgs, out: &mut dyn Write) -> Result<()> {
         room::check_room(largest, links, jumar::mock::available_memory())?;
     }
     match args.callers() {
-        Callers::Processes => processes::launch(&topology),
+        Callers::Processes => processes::launch(&topology, mode),
         callers => {
-            let cluster = Cluster::with_config(&topology, &args.config()).map_err(classify)?;
+            let machine = machine_in(&topology, mode).map_err(classify)?;
+            let cluster = Cluster::on(&machine, &topology, &args.config()).map_err(classify)?;
             let seat = |case: &Case| callers::seat(callers, &cluster, case);
             lead(args, &topology, &cases, &seat, out)
         }

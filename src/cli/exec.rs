@@ -12,7 +12,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use jumar::mock::Usage;
-use jumar::testing::machine_for;
+use jumar::testing::machine_in;
 use jumar::topology::RankTable;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
@@ -52,6 +52,7 @@ impl Served {
 /// Gives the exit status.
 pub fn run(args: &ExecArgs) -> Result<u8> {
     let topology = args.machine.topology()?;
+    let mode = args.machine.mode()?;
     let files = topology.to_files();
     if args.machine.rank_table.is_none() && args.machine.topo_file.is_some() {
         // A topology file can give a device more ports than a rank table has room for.
@@ -66,7 +67,7 @@ pub fn run(args: &ExecArgs) -> Result<u8> {
     let home = Home::provide()?;
     // Before the machine starts its threads, which inherit the mask.
     let signals = Signals::hold()?;
-    let machine = machine_for(&topology)?;
+    let machine = machine_in(&topology, mode)?;
 
     let mut library_path = home.path().join("lib64").into_os_string();
     if let Some(rest) = env::var_os("LD_LIBRARY_PATH").filter(|rest| !rest.is_empty()) {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use jumar::testing::Mode;
 use jumar::topology::{Dims, Preset, RankTable, TopoFile, Topology, TopologyError};
 use jumar_tables::Chip;
 
@@ -30,6 +31,21 @@ pub struct MachineArgs {
     /// The wiring of a 950 server, for a 2.0 rank table; alone, that one server
     #[arg(long, value_name = "FILE")]
     pub topo_file: Option<PathBuf>,
+    /// How the mock runs [default: fast, unless only sim can serve]
+    #[arg(long = "mode", value_name = "MODE", value_enum)]
+    pub scheduler: Option<Scheduler>,
+    /// Implies sim. 0 gives the modelled time; others add random delays, and so try other orders
+    /// [default: 0]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Scheduler {
+    /// As fast as this computer can
+    Fast,
+    /// In the chip's modelled time
+    Sim,
 }
 
 /// What the options describe.
@@ -49,6 +65,28 @@ impl MachineArgs {
     pub fn ranks(&self) -> Option<usize> {
         let of_dims = self.dims.as_ref().map(|dims| dims.ranks() as usize);
         self.ranks.or(of_dims)
+    }
+
+    /// How the mock runs: `fast`, unless `--mode sim` or a seed is given.
+    pub fn mode(&self) -> Result<Mode> {
+        match (self.scheduler, self.seed) {
+            (None | Some(Scheduler::Fast), None) => Ok(Mode::Fast),
+            _ => self.simulation("--seed", false),
+        }
+    }
+
+    /// `sim`, for a command or an option, called `user`, that nothing else can serve.
+    pub fn simulation(&self, user: &str, timing_only: bool) -> Result<Mode> {
+        if self.scheduler == Some(Scheduler::Fast) {
+            bail!("{user} needs --mode sim, not fast");
+        }
+        let seed = self.seed.unwrap_or(0);
+        Ok(Mode::Sim { seed, timing_only })
+    }
+
+    /// `--mode` or `--seed`, if one is given, for a command that starts no mock.
+    pub fn mode_option(&self) -> Option<&'static str> {
+        (self.scheduler.map(|_| "--mode")).or(self.seed.map(|_| "--seed"))
     }
 
     /// The machine, with its links.

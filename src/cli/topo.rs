@@ -67,6 +67,9 @@ const LINKS_UNKNOWN: &str = "links are unknown: a 2.0 rank table needs --topo-fi
 /// Prints the machine to `out`.
 pub fn run(args: &TopoArgs, out: &mut dyn Write) -> Result<()> {
     let machine = args.machine.machine()?;
+    if let Some(option) = args.machine.mode_option() {
+        eprintln!("note: {option} changes nothing here, since nothing runs");
+    }
     let view = match &machine {
         Machine::Wired(topology) => View {
             chip: topology.chip(),

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use jumar::mock::Machine;
-use jumar::testing::machine_for;
+use jumar::testing::{Mode, machine_in};
 use jumar::topology::Topology;
 use jumar::{Communicator, Rendezvous};
 use serde::{Deserialize, Serialize};
@@ -49,8 +49,8 @@ enum Complaint {
 struct Children(Vec<Child>);
 
 /// Runs the job in children, of which rank 0 prints the results.
-pub fn launch(topology: &Topology) -> Result<()> {
-    let machine = machine_for(topology).map_err(classify)?;
+pub fn launch(topology: &Topology, mode: Mode) -> Result<()> {
+    let machine = machine_in(topology, mode).map_err(classify)?;
     let (_host, root_info) = Rendezvous::host().map_err(classify)?;
     let (ours, theirs) = UnixStream::pair()?;
     ours.set_read_timeout(Some(LOOK_PERIOD))?;

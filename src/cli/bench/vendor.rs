@@ -46,6 +46,9 @@ fn check_options(args: &BenchArgs, launch: Option<&Launch>) -> Result<()> {
     if let Some(preset) = args.machine.preset {
         bail!("--topology {preset} makes a mock machine: give it to `jumar exec` instead");
     }
+    if let Some(option) = args.machine.mode_option() {
+        bail!("{option} is for a mock machine: give it to `jumar exec` instead");
+    }
     if let Some(ranks) = args.machine.ranks() {
         ensure!(
             (1..=MAX_RANKS).contains(&ranks),
