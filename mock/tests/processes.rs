@@ -6,8 +6,10 @@ mod child;
 use std::fs;
 use std::time::Duration;
 
-use jumar_hal::{Chip, DataType, ErrorKind, Npu, Result};
+use jumar_hal::ccu::{Channel, Launch, Resource, Share};
+use jumar_hal::{Chip, DataType, ErrorKind, Exported, Npu, Result};
 use jumar_mock::{Machine, MachineConfig, Mode, Seat, Usage};
+use jumar_tables::ccu::{Flags, Instruction, Wait};
 use jumar_tables::stars::Op;
 
 use self::child::{Child, PATIENCE, order, part, until};
@@ -256,5 +258,73 @@ fn an_offer_reaches_only_its_guests_and_outlasts_their_mappings() -> Result<()> 
         machine.reap();
         assert_eq!(machine.usage(), Usage::default());
     }
+    Ok(())
+}
+
+#[test]
+fn missions_signal_across_processes_and_a_dead_one_frees_its_ccu() -> Result<()> {
+    let hex =
+        |record: Exported| String::from_iter(record.0.iter().map(|byte| format!("{byte:02x}")));
+    let bytes = |hex: &str| {
+        let byte = |at| u8::from_str_radix(&hex.trim()[at..][..2], 16).unwrap();
+        Exported((0..hex.trim().len()).step_by(2).map(byte).collect())
+    };
+    let meet = |share: &Share| {
+        let (flag, none) = (Flags { cke: 1, mask: 1 }, Wait::default());
+        let wait = Wait {
+            flags: Flags { cke: 2, mask: 1 },
+            clears: false,
+        };
+        let program = [
+            Instruction::SetFlags {
+                wait: none,
+                set: flag,
+            },
+            Instruction::SyncFlags {
+                to: 2,
+                from: flag,
+                channel: 0,
+                wait: none,
+                set: Flags::default(),
+            },
+            Instruction::SetFlags {
+                wait,
+                set: Flags { cke: 0, mask: 7 },
+            },
+        ];
+        share.load(0, program.map(|one| one.encode().unwrap()).as_flattened())?;
+        let stream = share.npu().stream()?;
+        // SAFETY: the program touches only flags of the two shares.
+        unsafe { share.launch(&stream, Launch::new(0, 0, 0, 3), [None, None]) }?;
+        stream.synchronize_timeout(PATIENCE)?;
+        assert_eq!(share.registers(Resource::Cke)?[..3], [7, 1, 1]);
+        Result::<()>::Ok(())
+    };
+    if let Some(machine) = attached() {
+        let share = Share::reserve_all(&machine.npu(1)?, 0)?;
+        let channel = Channel::new(&share, 0, None)?;
+        eprintln!("record {}", hex(channel.record()?));
+        channel.connect(&bytes(&order().unwrap()))?;
+        meet(&share)?;
+        eprintln!("met");
+        order();
+        return Ok(());
+    }
+    let machine = Machine::new(Chip::Ascend950, 2)?;
+    let mut child = Child::start(&machine.locator());
+    let share = Share::reserve_all(&machine.npu(0)?, 0)?;
+    let channel = Channel::new(&share, 0, None)?;
+    channel.connect(&bytes(&child.expect("record")))?;
+    child.tell(&hex(channel.record()?));
+    meet(&share)?;
+    child.expect("met");
+
+    let theirs = machine.npu(1)?;
+    assert_eq!(
+        Share::reserve_all(&theirs, 1).unwrap_err().kind(),
+        ErrorKind::InUse
+    );
+    child.kill();
+    until("its CCU is free", || Share::reserve_all(&theirs, 1).is_ok());
     Ok(())
 }

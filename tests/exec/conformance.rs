@@ -10,7 +10,10 @@ use serde_json::{Value, json};
 use crate::doctor::{JUMAR, findings, list};
 use crate::support::{exec, run};
 
-const NO_COUNTERS: [&str; 4] = [
+const CCU_LOADS: &str = "ccu::a_load_waits_for_the_launches_before_it";
+const CCU_WRITES: &str = "ccu::a_mission_writes_to_a_peer_and_signals_it";
+const ONLY_ON_THE_950: [&str; 5] = [
+    CCU_LOADS,
     "notifies::records_change_a_count",
     "notifies::a_count_wait_holds_until_its_condition",
     "notifies::a_count_wait_clears_as_asked",
@@ -83,10 +86,14 @@ fn the_950_conforms() {
         "experiments::rounding_in_a_transfer",
     ];
     let expected: [Expected; _] = [
-        ("one device", 1, &["control::a_device_without_ub_says_so"]),
+        (
+            "one device",
+            1,
+            &["control::a_device_without_ub_says_so", CCU_LOADS],
+        ),
         ("mapped within a server", 1, &reducing),
-        ("UB within a server", 1, &[]),
-        ("UB across servers", 8, &[]),
+        ("UB within a server", 1, &[CCU_WRITES]),
+        ("UB across servers", 8, &[CCU_WRITES]),
     ];
     conforms("--chip 950 --ranks 9", &expected);
 }
@@ -94,7 +101,7 @@ fn the_950_conforms() {
 #[test]
 fn the_910b_conforms() {
     let expected: [Expected; _] = [
-        ("one device", 1, &NO_COUNTERS),
+        ("one device", 1, &ONLY_ON_THE_950),
         ("mapped within a server", 1, &[SETS_BITS, WRITES_REDUCE]),
         ("RoCE", 8, &[SETS_BITS, READS_REDUCE]),
     ];
@@ -104,7 +111,7 @@ fn the_910b_conforms() {
 #[test]
 fn the_910_93_conforms() {
     let expected: [Expected; _] = [
-        ("one device", 1, &NO_COUNTERS),
+        ("one device", 1, &ONLY_ON_THE_950),
         ("mapped within a server", 1, &[SETS_BITS, WRITES_REDUCE]),
         ("mapped across a super pod", 16, &[SETS_BITS, WRITES_REDUCE]),
         ("RoCE", 16, &[SETS_BITS, READS_REDUCE]),

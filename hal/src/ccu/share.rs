@@ -11,7 +11,8 @@ use super::ledger::Need;
 use super::{Ids, Launch, Resource, Token};
 use crate::safe::host_task;
 use crate::{
-    Buffer, Ccu, CcuDie, DeviceAddr, ErrorKind, Npu, Operation, Result, Span, Stream, Task, lock,
+    Buffer, Ccu, CcuDie, DeviceAddr, ErrorKind, Npu, Operation, Pinned, Result, Span, Stream, Task,
+    lock,
 };
 
 /// A run of ids of each resource of one die, which are given back when the last clone drops.
@@ -27,12 +28,15 @@ struct Reserved {
     ids: Ids,
 }
 
-/// One task, and the share that it needs.
-struct Held([Task; 1], #[allow(dead_code)] Share);
+/// One task, and what it needs.
+struct Held {
+    task: [Task; 1],
+    _needs: (Share, Option<Pinned>),
+}
 
 impl Operation for Held {
     fn tasks(&self) -> &[Task] {
-        &self.0
+        &self.task
     }
 }
 
@@ -115,19 +119,20 @@ impl Share {
         self.ccu()?.load(self.die(), first, code)
     }
 
-    /// Enqueues the same for the bytes in `code`. Earlier launches of `stream` run the instructions
-    /// that were there, and later ones these.
-    pub fn load_in_order(&self, stream: &Stream, first: u16, code: &Buffer) -> Result<()> {
-        let (die, from) = (self.die(), code.all().span());
-        self.check_code(first, from.len)?;
-        // SAFETY: the task reads only `code`, and writes only this share's instructions.
+    /// Enqueues the same. Earlier launches of `stream` run the instructions that were there, and
+    /// later ones these.
+    pub fn load_in_order(&self, stream: &Stream, first: u16, code: &[u8]) -> Result<()> {
+        self.check_code(first, code.len() as u64)?;
+        let copy = self.npu().allocate_pinned(code.len() as u64)?;
+        let (die, from) = (self.die(), copy.id().span());
+        // SAFETY: the memory has that length, and nobody else knows of it yet.
         unsafe {
-            self.enqueue(
-                stream,
-                Task::CcuLoad { die, first, from },
-                [Some(code), None],
-            )
-        }
+            code.as_ptr()
+                .copy_to_nonoverlapping(copy.id().host().as_ptr(), code.len())
+        };
+        let task = Task::CcuLoad { die, first, from };
+        // SAFETY: the task reads only the copy, and writes only this share's instructions.
+        unsafe { self.enqueue(stream, task, Some(copy), [None, None]) }
     }
 
     /// Enqueues a launch, whose mission and range are this share's, and leases `buffers` to it.
@@ -152,7 +157,7 @@ impl Share {
         self.check_holds(Resource::Mission, launch.mission.into(), 1)?;
         self.check_holds(Resource::Instruction, launch.start, launch.count.into())?;
         // SAFETY: the caller vouches for the program.
-        unsafe { self.enqueue(stream, Task::Ccu(launch), buffers) }
+        unsafe { self.enqueue(stream, Task::Ccu(launch), None, buffers) }
     }
 
     /// # Safety
@@ -161,11 +166,16 @@ impl Share {
         &self,
         stream: &Stream,
         task: Task,
+        code: Option<Pinned>,
         buffers: [Option<&Buffer>; 2],
     ) -> Result<()> {
         self.npu().check_owns("stream", stream.npu().device())?;
+        let held = Held {
+            task: [task],
+            _needs: (self.clone(), code),
+        };
         // SAFETY: the caller's duty is the same.
-        unsafe { stream.enqueue(Arc::new(Held([task], self.clone())), 0, buffers) }
+        unsafe { stream.enqueue(Arc::new(held), 0, buffers) }
     }
 
     pub(super) fn ccu(&self) -> Result<&dyn Ccu> {

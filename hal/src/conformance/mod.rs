@@ -35,6 +35,7 @@ macro_rules! checks {
     };
 }
 
+mod ccu;
 mod connections;
 mod control;
 mod events;
@@ -71,6 +72,7 @@ const GROUPS: &[&[Check]] = &[
     notifies::CHECKS,
     host::CHECKS,
     events::CHECKS,
+    ccu::CHECKS,
     control::CHECKS,
     connections::CHECKS,
     regions::CHECKS,

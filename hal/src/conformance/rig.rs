@@ -33,6 +33,7 @@ pub(super) enum Held {
     Import(ImportId),
     Connection(ConnectionId),
     Tp(TpHandle),
+    Ccu,
 }
 
 pub(super) struct Rig {
@@ -172,6 +173,7 @@ impl<'a> End<'a> {
                 Held::Import(id) => device.release_import(id),
                 Held::Connection(id) => device.destroy_connection(id),
                 Held::Tp(tp) => device.release_tp(tp),
+                Held::Ccu => device.ccu()?.close(),
             }
         }?;
         let mut all = self.rig.held.borrow_mut();

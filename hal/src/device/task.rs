@@ -109,7 +109,7 @@ pub enum Task {
         argument: u64,
     },
     /// Runs a mission of the open [`Ccu`](super::Ccu), which no other stream may be running. Two
-    /// dies that wait for each other need a stream each.
+    /// dies that wait for each other need a stream each. A timeout of 0 is the default one.
     Ccu(Launch),
     /// Replaces instructions of the open CCU, which no other stream's mission may be running.
     ///
@@ -119,7 +119,7 @@ pub enum Task {
         die: u8,
         /// The id of the first instruction.
         first: u16,
-        /// Whole instructions, in this device's memory.
+        /// Whole instructions, in this device's pinned host memory.
         from: Span,
     },
 }

@@ -233,6 +233,13 @@ impl StreamTable {
             let reason = format_args!("{reason} ({status}, status {:#x})", status.code());
             return self.fault(stream, task, FaultStatus::Ub(status), kind, reason);
         }
+        // Only a mission that had started reports a code.
+        if (sqe_type, error_code != 0) == (stars::sqe_type::CCU, true)
+            && let Some(status) = self.mission_status(stream, cqe.sq_head)
+        {
+            let reason = format_args!("{reason} (status {error_code:#x})");
+            return self.fault(stream, task, status, kind, reason);
+        }
         let status = FaultStatus::Stars {
             sqe_type,
             error_type,

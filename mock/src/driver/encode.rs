@@ -4,12 +4,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use jumar_hal::{
-    ConnectionId, DEFAULT_TIMEOUT, Error, ErrorKind, EventId, HostFunctionId, Reduction,
-    RemoteAddr, RemoteNotify, Result, StreamId, Task,
+    ConnectionId, DEFAULT_TIMEOUT, Device, Error, ErrorKind, EventId, HostFunctionId, Reduction,
+    RemoteAddr, RemoteNotify, Result, Span, StreamId, Task,
 };
+use jumar_tables::ccu::Launch;
 use jumar_tables::registers::QueueRegister;
 use jumar_tables::stars::{Header, MAX_SDMA_BYTES, Op, Sqe, write_label};
-use jumar_tables::{Chip, EncodeError};
+use jumar_tables::{Chip, EncodeError, Slot};
 
 use super::Driver;
 use super::connections::route_of;
@@ -234,6 +235,8 @@ impl<'a> Writer<'a> {
             Task::Signal { via, notify } => self.signal(via, notify),
             Task::Timestamp { event } => self.timestamp(event),
             Task::Host { function, argument } => self.host(function, argument),
+            Task::Ccu(launch) => self.launch(launch),
+            Task::CcuLoad { die, first, from } => self.load_ccu(die, first, from),
             _ => Err(ErrorKind::Unsupported.because(format_args!("the mock cannot run {task:?}"))),
         }
     }
@@ -250,14 +253,18 @@ impl<'a> Writer<'a> {
             wr_cqe,
             ..Sqe::new(self.chip, self.position.tasks as u32, op)
         };
-        let slot = sqe.encode(self.chip).map_err(refusal)?;
+        Ok(self.push_slot(sqe.encode(self.chip).map_err(refusal)?))
+    }
+
+    #[inline(always)]
+    fn push_slot(&mut self, slot: Slot) -> bool {
         if self.free == 0 {
-            return Ok(false);
+            return false;
         }
         self.ring.write(self.position.tail, slot);
         self.position.tail = self.ring.next(self.position.tail);
         self.free -= 1;
-        Ok(true)
+        true
     }
 
     #[inline(always)]
@@ -341,6 +348,30 @@ impl<'a> Writer<'a> {
             });
         }
         Ok(fits)
+    }
+
+    #[inline(never)]
+    fn launch(&mut self, mut launch: Launch) -> Result<bool> {
+        self.driver.ccu()?;
+        if launch.timeout_s == 0 {
+            launch.timeout_s = Launch::DEFAULT_TIMEOUT_S;
+        }
+        let key = self.driver.mission_key(launch.die)?;
+        let slots = launch.encode(key, self.position.tasks as u32, false);
+        Ok(slots
+            .map_err(refusal)?
+            .into_iter()
+            .all(|slot| self.push_slot(slot)))
+    }
+
+    /// No entry loads instructions. The host does, once all earlier tasks have finished.
+    #[inline(never)]
+    fn load_ccu(&mut self, die: u8, first: u16, from: Span) -> Result<bool> {
+        if self.free + 1 < self.ring.depth() {
+            return Ok(false);
+        }
+        self.driver.load_from(die, first, from)?;
+        self.push(Op::Placeholder)
     }
 
     pub(super) fn own_notify(&mut self) -> Result<NotifyRef> {

@@ -14,6 +14,7 @@ pub(super) enum Subject {
     Connection = 1,
     Memory = 2,
     Notify = 3,
+    Channel = 4,
 }
 
 #[derive(FromBytes, Immutable, IntoBytes)]
@@ -30,6 +31,7 @@ impl Subject {
             Self::Connection => "a connection",
             Self::Memory => "memory",
             Self::Notify => "a notify",
+            Self::Channel => "a CCU channel",
         }
     }
 }

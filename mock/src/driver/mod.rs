@@ -1,6 +1,7 @@
 //! The HAL on the mock. It writes descriptors into rings, rings doorbells and reads completions.
 #![allow(unsafe_code)]
 
+mod ccu;
 mod completions;
 mod connections;
 mod control_plane;
@@ -21,7 +22,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
 use jumar_hal::{
-    Capabilities, Costs, Device, DeviceInfo, HostFunction, PathCapabilities, Reductions,
+    Capabilities, Ccu, Costs, Device, DeviceInfo, ErrorKind, HostFunction, PathCapabilities,
+    Reductions, Result,
 };
 use jumar_tables::{Chip, roce, stars, ub};
 
@@ -41,6 +43,7 @@ pub(crate) struct Driver {
     streams: Arc<StreamTable>,
     notifies_destroyed: AtomicU64,
     owned: Mutex<Owned>,
+    ccu: Mutex<Option<ccu::Opened>>,
 }
 
 /// What the driver holds by serial number. No task but a host task looks here.
@@ -69,6 +72,7 @@ impl Driver {
         if chip == Chip::Ascend950 {
             let reduces = Reductions::matching(ub::reduces);
             capabilities.ub = Some(path(reduces, reduces));
+            capabilities.ccu_dies = jumar_tables::ccu::DIES;
         } else {
             let reduces = Reductions::matching(roce::reduces);
             capabilities.roce = Some(path(Reductions::default(), reduces));
@@ -91,6 +95,7 @@ impl Driver {
             info,
             notifies_destroyed: AtomicU64::new(0),
             owned: Mutex::default(),
+            ccu: Mutex::default(),
         }
     }
 }
@@ -106,6 +111,16 @@ impl Device for Driver {
     #[inline]
     fn info(&self) -> &DeviceInfo {
         &self.info
+    }
+
+    fn ccu(&self) -> Result<&dyn Ccu> {
+        match self.info.capabilities.ccu_dies {
+            0 => {
+                Err(ErrorKind::Unsupported
+                    .because(format_args!("the {} has no CCU", self.info.chip)))
+            }
+            _ => Ok(self),
+        }
     }
 }
 

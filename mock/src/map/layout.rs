@@ -212,7 +212,7 @@ shared! {
 
     struct Text {
         len: AtomicU32,
-        bytes: [AtomicU8; 220],
+        bytes: [AtomicU8; 300],
     }
 
     /// One granule of the address space: an allocation, or a mapping of a peer's region.

@@ -207,6 +207,23 @@ fn byte_lock(at: u32, kind: libc::c_int) -> libc::flock {
 }
 
 impl<'a> Bytes<'a> {
+    /// The bytes of a table.
+    #[inline]
+    pub(crate) fn of<T: Shared>(table: &'a [T]) -> Self {
+        Self {
+            start: NonNull::from(table).cast(),
+            len: size_of_val(table),
+            mapping: PhantomData,
+        }
+    }
+
+    /// `len` bytes from `at` on, if there are that many.
+    #[inline]
+    pub(crate) fn part(self, at: usize, len: usize) -> Option<Self> {
+        let start = NonNull::new(self.start.as_ptr().wrapping_add(at))?;
+        (at.checked_add(len)? <= self.len).then_some(Self { start, len, ..self })
+    }
+
     #[inline]
     pub(crate) fn start(self) -> NonNull<u8> {
         self.start

@@ -5,6 +5,7 @@
 
 mod address;
 mod bus;
+mod ccu;
 mod layout;
 mod mapping;
 mod network;
@@ -22,6 +23,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use jumar_tables::Chip;
 
 pub(crate) use address::*;
+pub(crate) use ccu::*;
 pub(crate) use layout::*;
 pub(crate) use mapping::{Bytes, HUGE_PAGE};
 pub(crate) use network::*;
@@ -55,13 +57,19 @@ const DEVICES_AT: u64 = (size_of::<Tables>() as u64).next_multiple_of(4096);
 const TABLES_VERSION: u64 = 1;
 const FORMAT: u64 = TABLES_VERSION << 56
     ^ (size_of::<DeviceBlock>() as u64) << 32
+    ^ (size_of::<CcuBlock>() as u64) << 8
     ^ DEVICES_AT
     ^ size_of::<Header>() as u64;
 
 static NEXT_SERIAL: AtomicU64 = AtomicU64::new(1);
 
-fn heap_start(devices: usize) -> u64 {
+/// The CCUs lie apart from the device blocks, which are touched far more often.
+fn ccus_at(devices: usize) -> u64 {
     (DEVICES_AT + (devices * size_of::<DeviceBlock>()) as u64).next_multiple_of(HUGE_PAGE)
+}
+
+fn heap_start(devices: usize) -> u64 {
+    (ccus_at(devices) + (devices * size_of::<CcuBlock>()) as u64).next_multiple_of(HUGE_PAGE)
 }
 
 impl Map {
@@ -184,6 +192,12 @@ impl Map {
 
     pub(crate) fn has_device(&self, device: u32) -> bool {
         (device as usize) < self.seats.len()
+    }
+
+    #[inline]
+    pub(crate) fn ccu(&self, device: u32) -> &CcuBlock {
+        let devices = self.seats.len();
+        &self.mapping.slice(ccus_at(devices), devices)[device as usize]
     }
 
     /// The device with this physical id in the server of `neighbour`.

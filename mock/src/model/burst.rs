@@ -105,6 +105,14 @@ impl<'a> Mover<'a> {
         self.did_long_work
     }
 
+    /// Notes that the turn comes to touch `bytes`, by other means than a burst.
+    #[inline]
+    pub(super) fn expect_work(&mut self, bytes: usize) {
+        if bytes >= LONG_WORK_BYTES && !std::mem::replace(&mut self.did_long_work, true) {
+            (self.before_long_work)();
+        }
+    }
+
     /// Adds `transfer` to the burst, if it fits the pattern. It always fits an empty one.
     #[inline(always)]
     pub(super) fn offer(&mut self, transfer: Transfer<'a>) -> bool {

@@ -5,6 +5,7 @@
 //! A [`Simulation`] runs the same engines in modelled time.
 
 mod burst;
+mod ccu;
 mod effect;
 mod kernels;
 mod memo;

@@ -1,6 +1,7 @@
 //! A device's rings and registers, for people who test a driver of their own against the model.
 #![allow(unsafe_code)]
 
+mod ccu;
 mod network;
 mod offers;
 

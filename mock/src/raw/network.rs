@@ -146,7 +146,7 @@ impl RawDevice {
         (len > 0).then_some(DeviceAddr(addr).span(len))
     }
 
-    /// Registers memory or notifies for this device's requests, and for any peer's that have the
+    /// Registers memory, notifies or a CCU window for this device's requests, and for any peer's that have the
     /// key, which is returned. UB's token id is its low 20 bits; RoCE ignores `token_value`.
     pub fn register(&self, span: Span, access: Access, token_value: u32) -> Result<u32> {
         let (firmware, route) = (&self.platform.firmware, self.network().1);
@@ -160,7 +160,8 @@ impl RawDevice {
         };
         let mut tables = [RegisterBlock::Notifies, RegisterBlock::CountingNotifies]
             .into_iter()
-            .filter_map(|block| self.register_span(block));
+            .filter_map(|block| self.register_span(block))
+            .chain(self.ccu_windows());
         match tables.any(|table| {
             table.addr <= span.addr && span.addr.offset(span.len) <= table.addr.offset(table.len)
         }) {

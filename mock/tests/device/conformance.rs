@@ -57,6 +57,7 @@ fn assert_skips_only(report: &Report, reasons: &[&str]) {
 const SKIPS_OF_THE_910: &[&str] = &[
     "no path of its kind was given",
     "the device has no counting notifies",
+    "the device has no CCU",
     "no reduction is claimed",
 ];
 
@@ -90,7 +91,7 @@ fn the_950_conforms_between_servers() -> Result<()> {
 fn the_910b_conforms() -> Result<()> {
     let machine = Machine::new(Chip::Ascend910B, 9)?;
     let within = conforms(Suite::new([MAPPED]), &machine, [5, 2]);
-    assert_skips_only(&within, &SKIPS_OF_THE_910[..2]);
+    assert_skips_only(&within, &SKIPS_OF_THE_910[..3]);
     let between = conforms(
         Suite::new([roce(None), roce(Some(SHALLOWEST))]),
         &machine,
@@ -104,7 +105,7 @@ fn the_910b_conforms() -> Result<()> {
 fn the_910_93_conforms() -> Result<()> {
     let machine = Machine::new(Chip::Ascend910_93, 17)?;
     let within = conforms(Suite::new([MAPPED]), &machine, [0, 15]);
-    assert_skips_only(&within, &SKIPS_OF_THE_910[..2]);
+    assert_skips_only(&within, &SKIPS_OF_THE_910[..3]);
     let between = conforms(Suite::new([MAPPED, roce(None)]), &machine, [16, 0]);
     assert_skips_only(&between, SKIPS_OF_THE_910);
     Ok(())

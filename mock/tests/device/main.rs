@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod bursts;
+mod ccu;
 mod conformance;
 mod lanes;
 mod leases;

@@ -1,6 +1,7 @@
 //! The task scheduler: runs a submission queue's entries in order, and reports completions.
 
 mod doorbells;
+mod missions;
 mod reports;
 mod timed;
 mod waits;
@@ -12,6 +13,7 @@ use jumar_tables::{Chip, Slot, registers};
 
 pub(super) use self::timed::run_timed;
 use self::waits::{NotifyName, after_count_wait};
+use super::ccu::Timed;
 use super::effect::{self, Effect};
 use super::memo::{self, Action, Memo};
 use super::ub::{Bell, Turn};
@@ -98,7 +100,7 @@ impl<'a, 'm> Queue<'a, 'm> {
             let slot = ring.read(self.head);
             let step = match memo.recall(&slot) {
                 Some(action) => self.act(action),
-                None => self.step(&ring.read(self.head), memo),
+                None => self.step(&ring.read(self.head), memo, None),
             };
             match step {
                 Ok(Step::Done) => self.head = ring.next(self.head),
@@ -157,7 +159,12 @@ impl<'a, 'm> Queue<'a, 'm> {
 
     /// Decodes an entry and runs it.
     #[inline(never)]
-    fn step(&mut self, slot: &Slot, memo: &mut Memo<'a, '_>) -> Verdict<Step> {
+    fn step(
+        &mut self,
+        slot: &Slot,
+        memo: &mut Memo<'a, '_>,
+        timed: Option<Timed<'_>>,
+    ) -> Verdict<Step> {
         let sqe = Sqe::decode(self.map.chip, slot).map_err(|why| refuse(MALFORMED, why))?;
         if sqe.wr_cqe && !self.has_completion_room() {
             return Ok(Step::Blocked);
@@ -216,6 +223,7 @@ impl<'a, 'm> Queue<'a, 'm> {
                 (step, _) => step,
             },
             Op::UbDirect { jetty, wqe_slots } => self.ring_direct(&sqe, jetty, wqe_slots)?,
+            Op::CcuLaunch => self.launch(&sqe, slot, timed)?,
             _ => {
                 self.catch_up();
                 self.control(&sqe)?

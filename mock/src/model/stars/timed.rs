@@ -7,6 +7,7 @@ use jumar_tables::stars::{Op, Sqe, error_type};
 
 use super::{Code, Queue, Step, refuse};
 use crate::map::{EngineId, Map, Register};
+use crate::model::ccu::{Operations, Timed};
 use crate::model::memo;
 use crate::model::time::{Ticket, Timeline, Trip};
 use crate::model::ub::{Bell, Turn};
@@ -18,6 +19,7 @@ pub(in crate::model) fn run_timed<'a>(
     turn: &mut Turn<'a>,
     timeline: &mut Timeline,
     entry: &mut Option<Ticket>,
+    operations: &mut Operations,
     bells: &mut Vec<Bell>,
 ) {
     let Some((mut queue, ring)) = Queue::open(map, id, turn) else {
@@ -36,7 +38,11 @@ pub(in crate::model) fn run_timed<'a>(
             }
             let room = timeline.check_room(map, ticket);
             let room = room.map_err(|why| refuse(Code(error_type::BUS, 0), why));
-            match room.and_then(|()| queue.step(&slot, memo)) {
+            let timed = Timed {
+                timeline,
+                operations,
+            };
+            match room.and_then(|()| queue.step(&slot, memo, Some(timed))) {
                 Ok(Step::Done) => queue.head = ring.next(queue.head),
                 Ok(Step::Blocked) => return,
                 Ok(Step::Later) => return map.mark_ready(id),

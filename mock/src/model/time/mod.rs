@@ -16,7 +16,7 @@ pub(super) use self::timeline::{Ticket, Timeline, Trip};
 pub(super) use self::window::{Rule, Window};
 use super::burst::Mover;
 use super::ub::Turn;
-use super::{roce, stars, ub};
+use super::{ccu, roce, stars, ub};
 use crate::Fabric;
 use crate::map::{EngineId, EngineKind, Map};
 
@@ -36,6 +36,7 @@ pub(crate) struct Simulation {
 struct UnderWay {
     /// The entry at a queue's head.
     entry: Option<Ticket>,
+    mission: ccu::Operations,
     jetty: ub::Requests,
     pair: roce::Requests,
 }
@@ -114,7 +115,8 @@ impl Simulation {
         match kind {
             Some(EngineKind::Queue) => {
                 let (head, completed) = (engine.head.load(Acquire), engine.completed.load(Relaxed));
-                stars::run_timed(map, id, &mut turn, timeline, &mut under_way.entry, bells);
+                let UnderWay { entry, mission, .. } = under_way;
+                stars::run_timed(map, id, &mut turn, timeline, entry, mission, bells);
                 let reached = engine.head.load(Acquire);
                 news.has_drained |= reached != head && reached == engine.tail.load(Acquire);
                 (news.reported)
