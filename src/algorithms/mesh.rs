@@ -38,23 +38,9 @@ pub(super) fn one_shot(draft: &mut Draft<'_>) -> Built {
 
 /// Each rank gets one part of the result, then hands it on.
 pub(super) fn two_shot(draft: &mut Draft<'_>) -> Built {
+    use Collective::{AllReduce, Barrier, Broadcast, Reduce};
     match draft.goal.collective {
-        Collective::AllReduce | Collective::Reduce | Collective::Barrier => {
-            grid::flat(draft, &RULE, Rooted::TwoShot)
-        }
-        // One step, so that a part is still in cache when it goes on.
-        Collective::Broadcast => {
-            draft.expect_each(draft.goal.ranks.into())?;
-            draft.chunks_per_block = draft.goal.ranks;
-            draft.ranks_from(0).try_for_each(|rank| {
-                let own = Area::Output.at(rank, rank);
-                draft.add(rank, Move::copy(Area::Input.at(draft.goal.root, rank), own))?;
-                let mut peers = draft.ranks_from(rank).skip(1);
-                peers.try_for_each(|peer| {
-                    draft.add(rank, Move::copy(own, Area::Output.at(peer, rank)))
-                })
-            })
-        }
+        AllReduce | Broadcast | Reduce | Barrier => grid::flat(draft, &RULE, Rooted::TwoShot),
         _ => Err(Unfit::Collective),
     }
 }

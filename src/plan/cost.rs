@@ -137,7 +137,7 @@ fn on_cores<'a>(
 
 fn busiest_lane<'a>(moves: impl Iterator<Item = &'a (Rank, Move)>, routes: &Routes) -> f64 {
     most(moves.map(|(by, step)| {
-        let rate = routes.wire(step.from.rank, step.to.rank).bytes_per_ns;
+        let rate = routes.wire_of(step).bytes_per_ns;
         (
             u64::from(*by) << 8 | u64::from(step.lane),
             f64::from(step.to.len) / rate,
@@ -147,7 +147,7 @@ fn busiest_lane<'a>(moves: impl Iterator<Item = &'a (Rank, Move)>, routes: &Rout
 
 fn busiest_wire<'a>(moves: impl Iterator<Item = &'a (Rank, Move)>, routes: &Routes) -> f64 {
     most(moves.flat_map(|(_, step)| {
-        let wire = routes.wire(step.from.rank, step.to.rank);
+        let wire = routes.wire_of(step);
         let other = (wire.receiving != wire.sending).then_some(wire.receiving);
         let byte_ns = f64::from(step.to.len) / wire.bytes_per_ns;
         ([wire.sending].into_iter().chain(other)).map(move |resource| (resource, byte_ns))

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::VecDeque;
 
-use super::Rank;
+use super::{Move, Rank};
 use crate::topology::{Topology, Wire};
 
 /// Shortest paths over the usable links.
@@ -38,6 +38,25 @@ impl Routes {
     /// The wire of two ranks that are linked.
     pub(crate) fn wire(&self, from: Rank, to: Rank) -> Wire {
         self.topology.wire(from, to)
+    }
+
+    /// The wire that the data of `step` takes.
+    pub(crate) fn wire_of(&self, step: &Move) -> Wire {
+        match step.reduces {
+            true => self.topology.reducing_wire(step.from.rank, step.to.rank),
+            false => self.wire(step.from.rank, step.to.rank),
+        }
+    }
+
+    /// How far round `to` is from `from`: in servers, in packages of two, and within one. The peers
+    /// that ranks have at one distance all differ, and are behind the same kind of link.
+    pub(crate) fn distance(&self, from: Rank, to: Rank) -> [u32; 3] {
+        let [from, to] = [from, to].map(|rank| self.topology.place(rank as usize));
+        [
+            to.server.wrapping_sub(from.server),
+            (to.device_id / 2).wrapping_sub(from.device_id / 2),
+            (to.device_id ^ from.device_id) & 1,
+        ]
     }
 
     pub(crate) fn leaves_server(&self, from: Rank, to: Rank) -> bool {

@@ -41,7 +41,6 @@ pub use files::{FileError, FileErrorKind, RankTable, RootInfoFile, TableFormat, 
 pub use link::{Link, LinkKind, Protocols, Switch};
 pub use placement::{Place, Placement, Server};
 pub use preset::Preset;
-#[allow(unused_imports)]
 pub(crate) use rates::Wire;
 pub use shape::Shape;
 pub use text::id_ranges;

@@ -2,8 +2,10 @@
 
 mod barrier;
 mod case;
+mod costs;
 mod failures;
 mod network;
+mod property;
 mod reference;
 mod refusals;
 mod results;

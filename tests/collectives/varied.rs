@@ -32,7 +32,7 @@ fn whole(counts: &[usize], rank: usize, element: impl Fn(usize, usize) -> i32) -
 }
 
 /// Odd ranks call in place.
-fn check_both(cluster: &Cluster, counts: &[usize]) {
+pub fn check_both(cluster: &Cluster, counts: &[usize]) {
     let results = cluster.run(|rank| {
         let (id, count) = (rank.id, counts[rank.id]);
         let (displacements, _) = layout(counts, id);

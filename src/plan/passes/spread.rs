@@ -4,14 +4,13 @@ use foldhash::HashMap;
 
 use crate::plan::accesses::Accesses;
 use crate::plan::clock::Event;
-use crate::plan::{Area, Buffers, MAX_LANES, Move, Rank, Routes, Steps};
+use crate::plan::{Area, MAX_LANES, Move, Rank, Routes, Steps};
 
 type Moves = Vec<(Rank, Move)>;
 
 /// Each step becomes up to a few: local work, transfers, then whatever needs those.
-pub(super) fn spread(mut steps: Steps, routes: &Routes, buffers: Buffers) -> Steps {
+pub(super) fn spread(mut steps: Steps, routes: &Routes, may_be_in_place: bool) -> Steps {
     let first_free = steps.scratch_chunks();
-    let may_be_in_place = buffers != Buffers::Registered { in_place: false };
     let mut accesses = Accesses::new(steps.layout, may_be_in_place);
     // The level of every move so far, within the step that it was part of.
     let mut levels: Vec<usize> = Vec::new();
