@@ -28,7 +28,7 @@ pub mod topology;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use algorithms::algorithm_names;
+pub use algorithms::{algorithm_named, algorithm_names};
 pub use collective::{Call, Collective};
 pub use comm::{Blocks, Communicator, Config, Rendezvous, RootInfo, Transfer, Transport, Window};
 pub use half::{bf16, f16};

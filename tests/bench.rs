@@ -7,12 +7,21 @@ use assert_cmd::cargo::cargo_bin_cmd;
 use serde_json::{Value, json};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
-const COLLECTIVES: [&str; 5] = [
-    "all-reduce",
-    "all-gather",
-    "reduce-scatter",
-    "all-to-all",
-    "broadcast",
+/// With the bus bandwidth's factor on 4 ranks, from nccl-tests.
+const COLLECTIVES: [(&str, f64); 13] = [
+    ("all-reduce", 1.5),
+    ("all-gather", 0.75),
+    ("reduce-scatter", 0.75),
+    ("all-to-all", 0.75),
+    ("broadcast", 1.0),
+    ("reduce", 1.0),
+    ("scatter", 0.75),
+    ("gather", 0.75),
+    ("all-gather-v", 0.75),
+    ("reduce-scatter-v", 0.75),
+    ("all-to-all-v", 0.75),
+    ("send-recv", 1.0),
+    ("barrier", 0.0),
 ];
 
 /// Checks the exit status, and returns standard output for 0 and standard error otherwise.
@@ -50,10 +59,15 @@ fn column(json: &Value, key: &str) -> Vec<Value> {
 
 #[test]
 fn every_collective_is_right_however_it_is_called() {
-    for collective in COLLECTIVES {
+    for (collective, _) in COLLECTIVES {
+        let places = if ["all-to-all-v", "send-recv"].contains(&collective) {
+            1
+        } else {
+            2
+        };
         for callers in ["single", "threads"] {
             for buffers in ["registered", "plain"] {
-                for place in ["", "--in-place"] {
+                for place in &["", "--in-place"][..places] {
                     let json = quick(&format!(
                         "{collective} --ranks 5 -r 3 -b 7 -e 2M -f 500 \
                          --callers {callers} --buffers {buffers} {place}"
@@ -104,6 +118,8 @@ fn sizes_step_by_the_factor_and_round_down_to_whole_blocks() {
     for (args, sizes) in [
         ("all-reduce -e 32K", &[8192, 16384, 32768][..]),
         ("all-reduce -e 100", &[100]),
+        ("barrier", &[0]),
+        ("all-gather-v --ranks 5 -e 1K", &[1020]),
         ("broadcast -b 1k -e 3KiB -f 1.5", &[1024, 1536, 2304]),
         ("broadcast -b 1 -e 3 -f 1.1 -d int8", &[1, 2, 3]),
         ("all-to-all --ranks 3 -b 1 -e 100 -f 10", &[12, 12, 96]),
@@ -115,11 +131,12 @@ fn sizes_step_by_the_factor_and_round_down_to_whole_blocks() {
 
 #[test]
 fn bandwidths_follow_from_size_and_time() {
-    for (collective, factor) in COLLECTIVES.into_iter().zip([1.5, 0.75, 0.75, 0.75, 1.0]) {
+    for (collective, factor) in COLLECTIVES {
         let json = quick(&format!("{collective} --ranks 4 -e 4K"));
         let number = |key| json["rows"][0][key].as_f64().unwrap();
         let gbps = 4096.0 / (number("wall_us") * 1e-6) / 1e9;
-        assert!((number("alg_gbps") / gbps - 1.0).abs() < 1e-9);
+        let moved = f64::from(collective != "barrier");
+        assert!((number("alg_gbps") / gbps - moved).abs() < 1e-9);
         assert!((number("bus_gbps") / gbps - factor).abs() < 1e-9);
     }
 }
@@ -180,6 +197,112 @@ fn the_table_says_what_was_timed() {
 }
 
 #[test]
+fn every_collective_is_right_under_a_seed_across_servers() {
+    for (collective, _) in COLLECTIVES {
+        let json = quick(&format!(
+            "{collective} --chip 910b --ranks 10 -r 9 -e 3K --seed 7"
+        ));
+        assert_eq!(
+            json!([json["mode"], json["seed"], json["calibrated"]]),
+            json!(["sim", 7, true])
+        );
+    }
+}
+
+#[test]
+fn modelled_time_is_the_links_and_gives_the_bandwidths() {
+    // A 910B's link carries 18.3 GB/s.
+    let args = "broadcast --chip 910b --ranks 2 -b 16M -e 16M --algorithm hub";
+    let json = quick(&format!("{args} --mode sim"));
+    let number = |key| json["rows"][0][key].as_f64().unwrap();
+    let gbps = f64::from(16 << 20) / number("modelled_us") / 1e3;
+    assert!((17.0..18.3).contains(&gbps), "{json}");
+    assert!((number("alg_gbps") / gbps - 1.0).abs() < 1e-9);
+
+    let timed = bench(&format!("{args} --timing-only -n 5 --format json"), 0);
+    let timed: Value = serde_json::from_str(&timed).unwrap();
+    let each_us = timed["rows"][0]["modelled_us"].as_f64().unwrap();
+    assert!((each_us - number("modelled_us")).abs() < 0.01, "{timed}");
+    assert_eq!(column(&timed, "wrong"), [Value::Null]);
+}
+
+#[test]
+fn a_seed_replays_and_another_differs() {
+    let time = |more| {
+        column(
+            &quick(&format!("all-reduce -e 1K --seed {more}")),
+            "modelled_us",
+        )
+    };
+    let alone = time("1 --algorithm ring");
+    assert_eq!(alone, time("1 --algorithm hub,ring")[1..]);
+    assert_ne!(alone, time("2 --algorithm ring"));
+}
+
+#[test]
+fn timing_only_goes_beyond_memory_and_says_what_it_left_out() {
+    let table = bench(
+        "all-reduce --ranks 64 -b 4G --timing-only --algorithm rhd",
+        0,
+    );
+    for words in [
+        "modelled time",
+        "950's model is uncalibrated",
+        "# wall: ",
+        " N/A ",
+        "Nothing was checked",
+    ] {
+        assert!(table.contains(words), "{table}");
+    }
+    assert!(!table.contains("OK"), "{table}");
+}
+
+#[test]
+fn dims_and_segments_reach_the_communicator() {
+    let json = quick("all-reduce --dims 4x2x8 --algorithm composed -e 1K");
+    assert_eq!(column(&json, "algorithm"), ["composed"]);
+    // One server has one dimension, unless it is given more.
+    quick("all-gather --dims 2x2x2 --algorithm ring_mesh_rhd -e 1K");
+    let time = |segments| {
+        let args = "broadcast -b 1M -e 1M --chip 910b --mode sim --algorithm ring";
+        quick(&format!("{args} --segments {segments}"))["rows"][0]["modelled_us"].as_f64()
+    };
+    assert!(time(8) < time(1));
+}
+
+#[test]
+fn all_algorithms_are_run_and_drawn_but_for_those_that_cannot_serve() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, mut command) = (folder.path().join("a.svg"), cargo_bin_cmd!("jumar"));
+    command.args("bench all-to-all --ranks 3 -b 1K -e 1M -f 32 --mode sim --algorithm all --format json --plot".split(' '));
+    let run = command.arg(&path).timeout(TIMEOUT).assert().success();
+    let json: Value = serde_json::from_slice(&run.get_output().stdout).unwrap();
+    let (notes, svg) = (
+        String::from_utf8_lossy(&run.get_output().stderr),
+        std::fs::read_to_string(path).unwrap(),
+    );
+    assert!(
+        notes.contains("note: skipped rhd: rhd cannot serve"),
+        "{notes}"
+    );
+    let requested = column(&json, "requested");
+    for name in jumar::algorithm_names().chain(["auto"]) {
+        let has_run = !notes.contains(&format!("skipped {name}:"));
+        assert_eq!(
+            requested.iter().filter(|it| *it == name).count(),
+            3 * usize::from(has_run)
+        );
+        assert_eq!(svg.lines().any(|line| line == name), has_run, "{name}");
+    }
+    // A dot for each row in each chart.
+    assert_eq!(svg.matches("<circle").count(), 2 * requested.len());
+    for words in ["all-to-all on 3", "Ascend 950", "uncalibrated", "\n1K\n"] {
+        assert!(svg.contains(words), "{words}");
+    }
+    assert!(svg.contains("modelled time") && !svg.contains("wall"));
+}
+
+#[test]
 fn one_rank_runs_with_as_many_iterations_as_it_likes() {
     let table = bench("all-reduce --ranks 1 -e 8 --in-place", 0);
     assert!(table.contains("values : 0 OK"), "{table}");
@@ -205,6 +328,39 @@ fn bad_input_is_refused_with_value_place_and_expectation() {
         ("broadcast -r 8", ["8", "--root", "0 to 7"]),
         ("broadcast --algorithm x", ["\"x\"", "algorithm", "ring"]),
         ("all-to-all --algorithm rhd", ["rhd", "cannot", "ring"]),
+        ("reduce --algorithm ring,x", ["\"x\"", "algorithm", "ring"]),
+        (
+            "send-recv --algorithm ring",
+            ["ring", "send-recv", "pairwise"],
+        ),
+        (
+            "send-recv --in-place",
+            ["--in-place", "send-recv", "cannot"],
+        ),
+        ("reduce --segments 33", ["33", "--segments", "1..=32"]),
+        ("reduce --mode fast --seed 1", ["--seed", "sim", "fast"]),
+        (
+            "reduce --mode fast --timing-only",
+            ["--timing-only", "sim", "fast"],
+        ),
+        (
+            "reduce --timing-only --callers processes",
+            ["--timing-only", "processes", "single"],
+        ),
+        (
+            "reduce --backend vendor --mode sim",
+            ["--mode", "mock", "jumar exec"],
+        ),
+        (
+            "reduce --backend vendor --timing-only",
+            ["--timing-only", "needs", "mock"],
+        ),
+        (
+            "reduce --plot none/a.svg",
+            ["--plot", "none/a.svg", "No such"],
+        ),
+        ("reduce --plot a.png", ["--plot", "a.png", ".svg"]),
+        ("barrier --plot a.svg", ["--plot", "barrier", "size"]),
         ("broadcast --callers all", ["all", "--callers", "threads"]),
         ("broadcast --ranks 0", ["0", "--ranks", "65536"]),
         (

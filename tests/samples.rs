@@ -161,7 +161,15 @@ fn factory_files_have_their_known_wiring() {
 /// Runs every collective at `sizes`, which are 16 times apart, and expects no wrong element.
 #[cfg(feature = "cli")]
 fn bench_all(table: &str, wiring: Option<&str>, chip: &str, ranks: usize, sizes: &[u64]) {
-    for collective in &jumar::Collective::ALL[..5] {
+    for &collective in jumar::Collective::ALL {
+        // Sends are not relayed, and this is the one machine with ranks that share no link.
+        let is_batch = matches!(
+            collective,
+            jumar::Collective::AllToAllV | jumar::Collective::SendRecv
+        );
+        if is_batch && table == "v2-2x2-mesh.json" {
+            continue;
+        }
         let mut bench = assert_cmd::cargo::cargo_bin_cmd!("jumar");
         let (least, most) = (sizes[0], sizes[sizes.len() - 1]);
         bench.args(
@@ -181,6 +189,11 @@ fn bench_all(table: &str, wiring: Option<&str>, chip: &str, ranks: usize, sizes:
         );
         let rows = json["rows"].as_array().unwrap().iter();
         let found = rows.map(|row| ["bytes", "wrong"].map(|key| row[key].as_u64().unwrap()));
+        let sizes = if collective == jumar::Collective::Barrier {
+            &[0]
+        } else {
+            sizes
+        };
         let expected: Vec<_> = sizes.iter().map(|&size| [size, 0]).collect();
         assert_eq!(found.collect::<Vec<_>>(), expected, "{collective}, {table}");
     }

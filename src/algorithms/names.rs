@@ -39,6 +39,12 @@ pub fn algorithm_names() -> impl Iterator<Item = &'static str> {
     REGISTRY.iter().map(|(recipe, _)| recipe.name())
 }
 
+/// The usual spelling of what [`Config::algorithm`](crate::Config::algorithm) may be, or why
+/// `text` names nothing.
+pub fn algorithm_named(text: &str) -> Result<String, Error> {
+    text.parse().map(|wanted: Wanted| wanted.name())
+}
+
 /// All that [`Wanted::label`] can be.
 pub(crate) fn spellings() -> impl Iterator<Item = &'static str> {
     algorithm_names().chain([MESH, PER_DIMENSION])

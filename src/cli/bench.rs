@@ -2,8 +2,8 @@
 //!
 //! The options make a `case` of each size. Each rank has a `part` in it, whose data comes from
 //! `values` by way of a `pattern`. The `callers` drive the parts, `measure` says how often, and
-//! `report` prints the outcome. Where ranks are `processes`, each runs `joined` to the others.
-//! So it does on the `vendor` backend, where a `launcher` may have started it, and its
+//! `report` and `plot` show the outcome. Where ranks are `processes`, each runs `joined` to the
+//! others. So it does on the `vendor` backend, where a `launcher` may have started it, and its
 //! `whereabouts` come from files or from the devices.
 
 mod args;
@@ -14,6 +14,7 @@ mod launcher;
 mod measure;
 mod part;
 mod pattern;
+mod plot;
 mod processes;
 mod report;
 mod room;
@@ -23,85 +24,148 @@ mod values;
 mod vendor;
 mod whereabouts;
 
-use std::io::Write;
+use std::io::{self, Write};
 
 use anyhow::Result;
 use indicatif::{BinaryBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use jumar::ErrorKind;
-use jumar::testing::{Cluster, machine_in};
 use jumar::topology::Topology;
 
 pub use self::args::BenchArgs;
-use self::args::{Backend, Callers};
-use self::callers::Team;
-use self::case::Case;
-use self::measure::Measured;
+use self::args::{Backend, Callers, PAIRWISE};
+use self::callers::{InProcess, Ranks};
+use self::case::{Case, is_batch};
+use self::measure::{Measured, measure};
+use self::plot::Plot;
 use self::processes::Ticket;
 use self::report::Report;
 use crate::Fault;
 
-/// Gives the ranks of this process their parts in a case.
-type Seat<'a> = dyn Fn(&Case) -> jumar::Result<Box<dyn Team + 'a>> + 'a;
+/// Every case under every algorithm. All ranks work out the same.
+struct Job {
+    args: BenchArgs,
+    topology: Topology,
+    algorithms: Vec<String>,
+    cases: Vec<Case>,
+}
+
+/// How a job gets on. Algorithms are named as they were asked for.
+enum Step<'a> {
+    Starting(&'a str, &'a Case),
+    Measured(&'a str, &'a Case, Measured),
+    Skipped(&'a str, anyhow::Error),
+}
 
 /// Prints a row for each size to `out`, as soon as it has been measured.
 pub fn run(args: &BenchArgs, out: &mut dyn Write) -> Result<()> {
     if args.backend == Backend::Vendor {
         return vendor::run(args, out);
     }
-    let topology = args.machine.topology()?;
-    let mode = args.machine.mode()?;
-    let cases = args.cases(topology.ranks())?;
+    let job = Job::on_mock(args)?;
     if let Some(ticket) = Ticket::of_this_process()? {
-        return ticket.serve(args, &topology, &cases, out);
+        return ticket.serve(&job, out);
     }
-    if let Some(largest) = cases.last() {
-        let links = room::network_links(args, &topology);
-        room::check_room(largest, links, jumar::mock::available_memory())?;
-    }
+    room::check(&job, jumar::mock::available_memory())?;
+    let (topology, mode) = (&job.topology, job.args.site.mode);
     match args.callers() {
-        Callers::Processes => processes::launch(&topology, mode),
-        callers => {
-            let machine = machine_in(&topology, mode).map_err(classify)?;
-            let cluster = Cluster::on(&machine, &topology, &args.config()).map_err(classify)?;
-            let seat = |case: &Case| callers::seat(callers, &cluster, case);
-            lead(args, &topology, &cases, &seat, out)
+        Callers::Processes => processes::launch(topology, mode),
+        callers => job.lead(&mut InProcess::new(callers, topology, mode), out),
+    }
+}
+
+impl Job {
+    fn new(args: BenchArgs, topology: Topology) -> Result<Self> {
+        Ok(Self {
+            algorithms: args.algorithms()?,
+            cases: args.cases(topology.ranks())?,
+            args,
+            topology,
+        })
+    }
+
+    fn on_mock(args: &BenchArgs) -> Result<Self> {
+        let (mut args, topology) = (args.clone(), args.machine.topology()?);
+        args.site.mode = args.mode()?;
+        Self::new(args, topology)
+    }
+
+    /// Sweeps, and reports on it.
+    fn lead(&self, ranks: &mut dyn Ranks, out: &mut dyn Write) -> Result<()> {
+        let mut plot = self.args.plot.as_deref().map(Plot::new).transpose()?;
+        let mut report = Report::new(self, out);
+        // It is drawn only between sizes: a ticking thread would compete with the ranks.
+        let progress = ProgressBar::new((self.algorithms.len() * self.cases.len()) as u64)
+            .with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}")?)
+            .with_finish(ProgressFinish::AndClear);
+        let swept = self.sweep(ranks, &mut |step| {
+            match step {
+                Step::Starting(algorithm, case) => {
+                    progress.set_message(format!("{algorithm}, {}", BinaryBytes(case.bytes())));
+                    progress.force_draw();
+                }
+                Step::Measured(algorithm, case, measured) => {
+                    progress.suspend(|| report.row(algorithm, case, &measured))?;
+                    plot.iter_mut()
+                        .for_each(|plot| plot.add(algorithm, case, &measured));
+                    progress.inc(1);
+                }
+                Step::Skipped(algorithm, why) => {
+                    let _ = progress
+                        .suspend(|| writeln!(io::stderr(), "note: skipped {algorithm}: {why:#}"));
+                    progress.inc(self.cases.len() as u64);
+                }
+            }
+            Ok(())
+        });
+        drop(progress);
+        let finished = report.finish(swept.is_ok()).map_err(Into::into);
+        let draw = |()| plot.map_or(Ok(()), |plot| plot.save(self));
+        verdict(report.wrong(), swept.and(finished).and_then(draw))
+    }
+
+    fn sweep(&self, ranks: &mut dyn Ranks, tell: &mut dyn FnMut(Step) -> Result<()>) -> Result<()> {
+        for algorithm in &self.algorithms {
+            let may_skip = self.args.may_skip(algorithm);
+            if may_skip && let Err(why) = room::links(self, algorithm) {
+                tell(Step::Skipped(algorithm, why))?;
+                continue;
+            }
+            ranks
+                .configure(&self.args.config(algorithm))
+                .map_err(classify)?;
+            for case in &self.cases {
+                tell(Step::Starting(algorithm, case))?;
+                match self.measure(ranks, algorithm, case) {
+                    Ok(measured) => tell(Step::Measured(algorithm, case, measured))?,
+                    // Every rank gets this refusal, before it has enqueued anything.
+                    Err(why) if may_skip && why.kind() == ErrorKind::Unsupported => {
+                        tell(Step::Skipped(algorithm, why.into()))?;
+                        break;
+                    }
+                    Err(error) => {
+                        return Err(classify(
+                            error.context(format_args!("at {} bytes", case.bytes())),
+                        ));
+                    }
+                }
+            }
         }
+        Ok(())
     }
-}
 
-/// Measures all cases, and reports on them.
-fn lead(
-    args: &BenchArgs,
-    topology: &Topology,
-    cases: &[Case],
-    seat: &Seat,
-    out: &mut dyn Write,
-) -> Result<()> {
-    let mut report = Report::new(args, topology, out);
-    let swept = sweep(args, seat, cases, &mut report);
-    let finished = report.finish(swept.is_ok());
-    verdict(report.wrong(), swept.and(finished.map_err(Into::into)))
-}
-
-fn sweep(args: &BenchArgs, seat: &Seat, cases: &[Case], report: &mut Report) -> Result<()> {
-    // It is drawn only between sizes: a ticking thread would compete with the ranks.
-    let progress = ProgressBar::new(cases.len() as u64)
-        .with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}")?)
-        .with_finish(ProgressFinish::AndClear);
-    for case in cases {
-        progress.set_message(BinaryBytes(case.bytes()).to_string());
-        progress.force_draw();
-        let measured = measure_case(args, case, seat)?;
-        progress.suspend(|| report.row(case, &measured))?;
-        progress.inc(1);
+    fn measure(&self, ranks: &dyn Ranks, algorithm: &str, case: &Case) -> jumar::Result<Measured> {
+        let (args, team) = (&self.args, ranks.seat(case)?);
+        let mut measured = measure(&*team, args.site.mode, args.iters, args.warmup_iters)?;
+        if is_batch(case.collective) {
+            measured.algorithm = if algorithm == PAIRWISE {
+                PAIRWISE
+            } else {
+                "batch"
+            }
+            .into();
+        }
+        Ok(measured)
     }
-    Ok(())
-}
-
-fn measure_case(args: &BenchArgs, case: &Case, seat: &Seat) -> Result<Measured> {
-    seat(case)
-        .and_then(|team| measure::measure(&*team, args.iters, args.warmup_iters))
-        .map_err(|error| classify(error.context(format_args!("at {} bytes", case.bytes()))))
 }
 
 /// Tells a job that the machine refuses from one that failed on it.

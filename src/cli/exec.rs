@@ -12,7 +12,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use jumar::mock::Usage;
-use jumar::testing::machine_in;
+use jumar::testing::{Mode, machine_in};
 use jumar::topology::RankTable;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
@@ -20,6 +20,9 @@ use self::cache::Home;
 use self::child::Signals;
 use crate::Fault;
 use crate::machine::MachineArgs;
+
+/// Tells the program that its machine is simulated, and so that events give modelled time.
+pub const SEED_VARIABLE: &str = "JUMAR_SIM_SEED";
 
 #[derive(Debug, clap::Args)]
 pub struct ExecArgs {
@@ -85,6 +88,10 @@ pub fn run(args: &ExecArgs) -> Result<u8> {
     match &topo_file {
         Some(file) => command.env("JUMAR_TOPO_FILE", file.path()),
         None => command.env_remove("JUMAR_TOPO_FILE"),
+    };
+    match mode {
+        Mode::Sim { seed, .. } => command.env(SEED_VARIABLE, seed.to_string()),
+        _ => command.env_remove(SEED_VARIABLE),
     };
     let status = child::run(command, signals)?;
 

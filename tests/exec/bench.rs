@@ -3,19 +3,13 @@
 use std::fs;
 use std::net::TcpListener;
 
+use jumar::Collective;
 use jumar::topology::{Preset, Topology};
 use serde_json::{Value, json};
 
 use crate::launched::{JUMAR, Machine, Process, torchrun};
 use crate::support::{Outcome, exec, folder, run};
 
-const COLLECTIVES: [&str; 5] = [
-    "all-reduce",
-    "all-gather",
-    "reduce-scatter",
-    "all-to-all",
-    "broadcast",
-];
 const QUICK: &str = "-b 100 -e 300K -f 3000 -n 2 -w 0 --format json";
 const TWO_910B_SERVERS: &str = "--rank-table tests/data/910b-two-servers.json";
 
@@ -28,7 +22,14 @@ fn results(outcome: Outcome, ranks: usize, callers: &str) -> Value {
     let job = ["backend", "drop_in", "ranks", "callers"].map(|key| &json[key]);
     assert_eq!(json!(job), json!(["vendor", true, ranks, callers]));
     let rows = json["rows"].as_array().unwrap();
-    assert_eq!(rows.len(), 2);
+    assert_eq!(
+        rows.len(),
+        if json["collective"] == "barrier" {
+            1
+        } else {
+            2
+        }
+    );
     for row in rows {
         assert_eq!(row["wrong"], 0);
         assert!(row["device_us"].as_f64().unwrap() > 0.0);
@@ -46,9 +47,13 @@ fn under_exec(machine: &str, launcher: &str, options: &str) -> Outcome {
 
 /// Each machine has ranks within a server and across servers.
 fn all_collectives(machine: &str, ranks: usize, chip: &str) {
-    for collective in COLLECTIVES {
-        let host_reduced = collective.contains("reduce").then_some("-d fp64 -o prod");
-        for variant in ["", "--buffers plain"].into_iter().chain(host_reduced) {
+    for &collective in Collective::ALL {
+        let host_reduced = collective.reduces().then_some("-d fp64 -o prod");
+        // The others are staged in any case, or have no data.
+        let can_be_direct = collective == collective.uniform()
+            && !matches!(collective, Collective::SendRecv | Collective::Barrier);
+        let plain = can_be_direct.then_some("--buffers plain");
+        for variant in [""].into_iter().chain(plain).chain(host_reduced) {
             let options = format!("{collective} {variant} {QUICK}");
             let json = results(under_exec(machine, "", &options), ranks, "threads");
             assert_eq!(json["chip"], chip);
@@ -107,6 +112,30 @@ fn the_table_says_whose_times_it_shows() {
     assert_eq!(row.split_whitespace().count(), 12);
 }
 
+#[test]
+fn under_a_simulation_events_give_the_modelled_time() {
+    let options = "broadcast -b 16M -e 16M --algorithm hub --format json";
+    let outcome = under_exec("--chip 910b --ranks 2 --mode sim", "", options).expect(0);
+    let json: Value = serde_json::from_str(&outcome.stdout).unwrap();
+    // A 910B's link carries 18.3 GB/s, and the ranks need not start together.
+    let each_us = json["rows"][0]["modelled_us"].as_f64().unwrap();
+    assert!(
+        (9.0..18.3).contains(&(f64::from(16 << 20) / each_us / 1e3)),
+        "{json}"
+    );
+
+    for machine in ["--ranks 9", TWO_910B_SERVERS] {
+        let machine = format!("{machine} --seed 5");
+        let table = under_exec(&machine, "", "all-reduce -e 3K")
+            .expect(0)
+            .stdout;
+        assert!(
+            table.contains("random delays of seed 5") && table.contains("0 OK"),
+            "{table}"
+        );
+    }
+}
+
 /// Checks a job's processes, of which only the first prints.
 fn job_results(ranks: Vec<Process>) {
     let mut outcomes: Vec<_> = ranks.into_iter().map(Process::finish).collect();
@@ -134,11 +163,16 @@ fn jobs_of_slurm_and_torchrun_share_a_host() {
         &|rank| torchrun(rank, 4, 29501),
         &|rank| torchrun(rank, 4, 29502) + " " + &slurm(0, 2),
     ];
-    let start = |(collective, launcher): (&str, &dyn Fn(usize) -> String)| {
+    let start = |(collective, launcher): (&Collective, &dyn Fn(usize) -> String)| {
         let rank = |rank| machine.bench(&launcher(rank), &format!("{collective} {QUICK}"));
         (0..4).map(rank).collect()
     };
-    let jobs: Vec<_> = COLLECTIVES.into_iter().zip(launchers).map(start).collect();
+    let jobs: Vec<_> = Collective::ALL
+        .iter()
+        .step_by(3)
+        .zip(launchers)
+        .map(start)
+        .collect();
     jobs.into_iter().for_each(job_results);
     assert_eq!(machine.finish().expect(0).stderr, "");
 }
@@ -172,12 +206,14 @@ fn all_collectives_are_right_under_mpirun() {
          --mca oob_tcp_if_include lo --host localhost",
         "mpirun.mpich -launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1",
     ] {
-        let runs = COLLECTIVES.map(|collective| (TWO_910B_SERVERS, 4, collective));
+        let runs = Collective::ALL
+            .iter()
+            .map(|collective| (TWO_910B_SERVERS, 4, collective.name()));
         let large = [
             ("--chip 910b --ranks 16", 16, "all-reduce"),
             ("--ranks 9", 9, "all-reduce"),
         ];
-        for (machine, ranks, collective) in runs.into_iter().chain(large) {
+        for (machine, ranks, collective) in runs.chain(large) {
             let (launcher, options) = (
                 format!("{mpirun} -n {ranks}"),
                 format!("{collective} {QUICK}"),

@@ -86,7 +86,9 @@ fn kill_ranks(machine: &str, transport: &str) {
     let (machine, mut dice) = (Machine::start(machine), Dice::seed_from_u64(seed));
     for round in 0..kills {
         // Each size registers buffers of its own, so a death can come during set-up too.
-        let collective = jumar::Collective::ALL[dice.random_range(..5usize)];
+        // A barrier, which is last, has only one size.
+        let collectives = jumar::Collective::ALL;
+        let collective = collectives[dice.random_range(..collectives.len() - 1)];
         let buffers = ["registered", "plain"][dice.random_range(..2_usize)];
         let options = format!(
             "{collective} --buffers {buffers} --transport {transport} -b 1K -e 1G -f 1.02 -n 3 -w 0"

@@ -47,11 +47,14 @@ fn assert_right(args: &str, rows: usize) {
 
 #[test]
 fn every_collective_is_right_with_either_kind_of_buffer() {
-    for collective in &jumar::Collective::ALL[..5] {
-        for buffers in ["plain", "registered --in-place"] {
+    use jumar::Collective::{self, AllToAllV, Barrier, SendRecv};
+    for &collective in Collective::ALL {
+        let is_batch = matches!(collective, AllToAllV | SendRecv);
+        let place = if is_batch { "" } else { "--in-place" };
+        for buffers in ["plain".into(), format!("registered {place}")] {
             assert_right(
                 &format!("{collective} --ranks 3 -b 7 -e 2M -f 500 --buffers {buffers}"),
-                3,
+                if collective == Barrier { 1 } else { 3 },
             );
         }
     }
@@ -59,13 +62,29 @@ fn every_collective_is_right_with_either_kind_of_buffer() {
 
 #[test]
 fn timings_are_gathered_under_every_algorithm() {
-    for algorithm in jumar::algorithm_names() {
-        let machine = "--rank-table tests/data/910b-two-servers.json";
-        assert_right(
-            &format!("all-reduce {machine} -e 1K --algorithm {algorithm}"),
-            1,
-        );
-    }
+    let machine = "--rank-table tests/data/910b-two-servers.json";
+    let args = format!("all-reduce {machine} -e 1K --algorithm all");
+    assert_right(&args, 1 + jumar::algorithm_names().count());
+}
+
+#[test]
+fn every_rank_skips_the_same_algorithms_and_reads_the_modelled_clock() {
+    let [out, notes] = bench(
+        "all-to-all --ranks 3 -e 1K --algorithm all --seed 3 --format json",
+        0,
+    );
+    assert_eq!(notes.matches("note: skipped rhd:").count(), 1, "{notes}");
+    let json: Value = serde_json::from_str(&out).unwrap();
+    let rows = json["rows"].as_array().unwrap();
+    assert_eq!(
+        rows.len() + notes.lines().count(),
+        1 + jumar::algorithm_names().count()
+    );
+    assert!(
+        rows.iter()
+            .all(|row| row["modelled_us"].as_f64() > Some(0.0)),
+        "{out}"
+    );
 }
 
 #[test]
@@ -75,6 +94,10 @@ fn what_every_rank_refuses_is_said_once() {
         (
             "broadcast --ranks 3 --chip 910b --transport ub",
             "no ub transport",
+        ),
+        (
+            "reduce --ranks 3 --algorithm ring --plot none/a.svg",
+            "--plot none/a.svg",
         ),
         ("broadcast --ranks 513", "at most 512 ranks"),
     ] {

@@ -186,7 +186,7 @@ fn be_a_rank(job: &Job, part: &str) {
 
 /// One random call, repeated. Whatever is reported as a success must be right.
 fn trial(comm: &Communicator, stream: &Stream, dice: &mut Dice) -> Result<()> {
-    let collective = Collective::ALL[dice.random_range(..5usize)];
+    let collective = Trial::COLLECTIVES[dice.random_range(..Trial::COLLECTIVES.len())];
     let (count, repeats) =
         [(1, 200), (1000, 100), (40_000, 20), (300_000, 5)][dice.random_range(..4_usize)];
     let (trial, depth) = (

@@ -52,6 +52,9 @@ pub struct Trial {
 }
 
 impl Trial {
+    /// Those that take no more than two buffers, and have data.
+    pub const COLLECTIVES: &[Collective] = Collective::ALL.split_at(8).0;
+
     pub fn new(
         comm: &Communicator,
         collective: Collective,
@@ -65,6 +68,11 @@ impl Trial {
             Collective::ReduceScatter => vec![sum(own)],
             Collective::AllGather => ranks.map(|rank| 10 * rank).collect(),
             Collective::AllToAll => ranks.map(|rank| 10 * rank + own).collect(),
+            Collective::Reduce if own == 1 => vec![sum(0)],
+            Collective::Reduce => vec![-1],
+            Collective::Gather if own == 1 => ranks.map(|rank| 10 * rank).collect(),
+            Collective::Gather => vec![-1; RANKS],
+            Collective::Scatter => vec![10 + own],
             _ => vec![10],
         };
         let sent = (0..collective.send_blocks(RANKS) as i32).map(|block| 10 * own + block);

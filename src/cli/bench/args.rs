@@ -1,19 +1,26 @@
 //! The options of `jumar bench`, and the cases that they ask for.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::{ValueEnum, value_parser};
+use jumar::testing::Mode;
 use jumar::{Collective, Config, DataType, ReduceOp, Transport};
 
-use super::case::Case;
+use super::case::{Case, is_batch};
 use crate::machine::{MachineArgs, parse_name};
 
+pub const AUTO: &str = "auto";
+const ALL: &str = "all";
+/// The one name that changes how a batch of sends and receives runs.
+pub const PAIRWISE: &str = "pairwise";
 const DEFAULT_MIN_BYTES: u64 = 8 << 10;
 const DEFAULT_MAX_BYTES: u64 = 64 << 20;
 const MAX_BYTES: u64 = 1 << 40;
 const MAX_SIZES: usize = 1000;
 const MAX_ITERATIONS: i64 = 1_000_000_000;
+const MAX_SEGMENTS: i64 = 32;
 const MAX_THREADS: usize = 4096;
 /// The command holds a socket for each, and may have only 1024 descriptors.
 const MAX_PROCESSES: usize = 512;
@@ -37,7 +44,8 @@ const TYPE_ALIASES: &[(&str, DataType)] = &[
 #[derive(Clone, Debug, clap::Args)]
 #[command(allow_negative_numbers = true)]
 pub struct BenchArgs {
-    /// all-reduce, all-gather, reduce-scatter, all-to-all or broadcast
+    /// all-reduce, all-gather, reduce-scatter, all-to-all, broadcast, reduce, scatter, gather,
+    /// all-gather-v, reduce-scatter-v, all-to-all-v, send-recv or barrier
     #[arg(value_parser = |text: &str| parse_name(text, Collective::ALL, Collective::name))]
     pub(super) collective: Collective,
     /// The first size of a rank's larger buffer, in bytes, with K, M or G [default: 8K]
@@ -50,11 +58,11 @@ pub struct BenchArgs {
     #[arg(short = 'f', long, value_name = "FACTOR", default_value_t = 2.0)]
     #[arg(value_parser = parse_factor)]
     stepfactor: f64,
-    /// Timed calls of each size [default: as many as take 0.1 s]
+    /// Timed calls of each size [default: as many as take 0.1 s; in sim, 2]
     #[arg(short = 'n', long, value_name = "N")]
     #[arg(value_parser = value_parser!(u32).range(1..=MAX_ITERATIONS))]
     pub(super) iters: Option<u32>,
-    /// Untimed calls before those [default: as many as take 0.02 s]
+    /// Untimed calls before those [default: as many as take 0.02 s; in sim, 0]
     #[arg(short, long = "warmup_iters", alias = "warmup-iters", value_name = "N")]
     #[arg(value_parser = value_parser!(u32).range(0..=MAX_ITERATIONS))]
     pub(super) warmup_iters: Option<u32>,
@@ -65,12 +73,17 @@ pub struct BenchArgs {
     #[arg(short, long, default_value = "sum")]
     #[arg(value_parser = |text: &str| parse_name(text, ReduceOp::ALL, ReduceOp::name))]
     op: ReduceOp,
-    /// The rank that broadcasts
+    /// The root of broadcast, reduce, scatter or gather
     #[arg(short, long, value_name = "RANK", default_value_t = 0)]
     #[arg(value_parser = value_parser!(u32))]
     root: u32,
-    #[arg(long, value_name = "NAME", default_value = "auto", help = algorithm_help())]
-    pub(super) algorithm: String,
+    #[arg(long, value_name = "NAME,..", default_value = AUTO, help = algorithm_help())]
+    #[arg(value_delimiter = ',', value_parser = parse_algorithm)]
+    algorithm: Vec<String>,
+    /// Cut the data into 1 to 32 segments, so that an algorithm's phases overlap
+    /// [default: the cheapest number]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_SEGMENTS))]
+    pub(super) segments: Option<u32>,
     /// What runs the algorithm on the device
     #[arg(long, value_enum, default_value_t = Engine::Auto)]
     pub(super) engine: Engine,
@@ -91,12 +104,18 @@ pub struct BenchArgs {
     #[arg(long, default_value = "auto")]
     #[arg(value_parser = |text: &str| parse_name(text, Transport::ALL, Transport::name))]
     pub(super) transport: Transport,
+    /// Implies sim. Move and check no data, so that sizes can exceed this computer's memory
+    #[arg(long)]
+    pub(super) timing_only: bool,
+    /// Also draw time and bus bandwidth against size, a line for each algorithm
+    #[arg(long, value_name = "FILE.svg")]
+    pub(super) plot: Option<PathBuf>,
     /// How to print the results
     #[arg(long, value_enum, default_value_t = Format::Table)]
     pub(super) format: Format,
     #[command(flatten)]
     pub(super) machine: MachineArgs,
-    /// What the vendor backend has found.
+    /// What the backend has found.
     #[arg(skip)]
     pub(super) site: Site,
 }
@@ -105,6 +124,8 @@ pub struct BenchArgs {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Site {
     pub is_drop_in: bool,
+    /// Of the mock, also where it lies behind the drop-in.
+    pub mode: Mode,
     /// Then the ranks share no clock.
     pub spans_hosts: bool,
 }
@@ -146,12 +167,65 @@ impl BenchArgs {
         self.callers.unwrap_or(Callers::Single)
     }
 
-    pub(super) fn config(&self) -> Config {
+    /// How the mock is to run.
+    pub(super) fn mode(&self) -> Result<Mode> {
+        if !self.timing_only {
+            return self.machine.mode();
+        }
+        ensure!(
+            self.callers() != Callers::Processes,
+            "--timing-only moves no data, so processes cannot swap their times: expected --callers single or threads"
+        );
+        self.machine.simulation("--timing-only", true)
+    }
+
+    /// Whether an algorithm that cannot serve is left out, rather than an error.
+    pub(super) fn may_skip(&self, algorithm: &str) -> bool {
+        algorithm != AUTO && !self.algorithm.iter().any(|named| named == algorithm)
+    }
+
+    /// Each once, in the order given.
+    pub(super) fn algorithms(&self) -> Result<Vec<String>> {
+        let collective = self.collective;
+        let has_effect = |name: &&str| !is_batch(collective) || [AUTO, PAIRWISE].contains(name);
+        let mut algorithms = Vec::<String>::new();
+        for named in &self.algorithm {
+            let names = match named.as_str() {
+                ALL => [AUTO]
+                    .into_iter()
+                    .chain(jumar::algorithm_names())
+                    .filter(has_effect)
+                    .collect(),
+                name => vec![name],
+            };
+            for name in names {
+                ensure!(
+                    has_effect(&name),
+                    "--algorithm {name}: {collective} runs as sends and receives, and expects {AUTO} or {PAIRWISE}"
+                );
+                if !algorithms.iter().any(|known| known == name) {
+                    algorithms.push(name.into());
+                }
+            }
+        }
+        Ok(algorithms)
+    }
+
+    /// The settings of the communicator under test.
+    pub(super) fn config(&self, algorithm: &str) -> Config {
+        let mut config = self.usual_config();
+        config.algorithm = (algorithm != AUTO).then(|| algorithm.into());
+        (config.dims, config.segments) = (self.machine.dims(), self.segments);
+        config
+    }
+
+    /// Settings that serve every call.
+    pub(super) fn usual_config(&self) -> Config {
         let mut config = Config::default();
-        config.algorithm = Some(self.algorithm.clone());
         config.transport = self.transport;
         config.timeout = TIMEOUT;
-        config.staging_bytes = self.site.is_drop_in.then_some(DROP_IN_STAGING_BYTES);
+        config.staging_bytes =
+            (self.site.is_drop_in && self.site.mode == Mode::Fast).then_some(DROP_IN_STAGING_BYTES);
         config
     }
 
@@ -178,6 +252,19 @@ impl BenchArgs {
                 || ranks <= MAX_PROCESSES,
             "--callers processes: expected at most {MAX_PROCESSES} ranks, not {ranks}"
         );
+        ensure!(
+            !(self.in_place && is_batch(collective)),
+            "--in-place: {collective} cannot receive where it sends from"
+        );
+        ensure!(
+            self.segments.is_none() || !is_batch(collective),
+            "--segments: {collective} runs as sends and receives, which have none"
+        );
+        let is_barrier = collective == Collective::Barrier;
+        ensure!(
+            self.plot.is_none() || !is_barrier,
+            "--plot draws against size, and a barrier has none"
+        );
         let block_step = Case::blocks(collective, ranks) as u64 * dtype.size();
         let case = |bytes: u64| Case {
             collective,
@@ -185,11 +272,17 @@ impl BenchArgs {
             op: collective.reduces().then_some(self.op),
             root,
             ranks,
-            count: (bytes / block_step).max(1) as usize,
+            count: bytes
+                .checked_div(block_step)
+                .map_or(0, |count| count.max(1)) as usize,
             buffers: self.buffers,
             in_place: self.in_place,
         };
-        Ok(self.sizes()?.into_iter().map(case).collect())
+        let mut sizes = self.sizes()?;
+        if is_barrier {
+            sizes.truncate(1);
+        }
+        Ok(sizes.into_iter().map(case).collect())
     }
 
     fn sizes(&self) -> Result<Vec<u64>> {
@@ -226,7 +319,17 @@ pub fn name_of(choice: impl ValueEnum) -> String {
 
 fn algorithm_help() -> String {
     let names: Vec<_> = jumar::algorithm_names().collect();
-    format!("auto, {}, or a family such as mesh", names.join(", "))
+    format!(
+        "auto, {}, mesh, or one for each dimension such as ring_mesh; several with commas, or all",
+        names.join(", ")
+    )
+}
+
+fn parse_algorithm(text: &str) -> jumar::Result<String> {
+    match text.eq_ignore_ascii_case(ALL) {
+        true => Ok(ALL.into()),
+        false => jumar::algorithm_named(text),
+    }
 }
 
 fn parse_size(text: &str) -> Result<u64, &'static str> {

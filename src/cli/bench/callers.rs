@@ -3,8 +3,9 @@
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use jumar::testing::Cluster;
-use jumar::{ErrorKind, Result};
+use jumar::testing::{Cluster, Mode, machine_in};
+use jumar::topology::Topology;
+use jumar::{Config, ErrorKind, Result};
 
 use super::args::Callers;
 use super::case::Case;
@@ -14,16 +15,33 @@ use super::values::Values;
 /// How long the first thread waits for the last to start.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// The ranks of a job, wherever they run.
+pub trait Ranks {
+    /// Gives them a communicator with these settings.
+    fn configure(&mut self, config: &Config) -> Result<()>;
+
+    /// Gives those of this process their parts in `case`.
+    fn seat(&self, case: &Case) -> Result<Box<dyn Team + '_>>;
+}
+
+/// From the first rank's start to the last rank's end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Elapsed {
+    pub wall: Duration,
+    /// Where a simulation's clock can be read.
+    pub modelled: Option<Duration>,
+}
+
 /// All ranks of a case, wherever they run. Each method returns when every rank has finished it.
 pub trait Team {
-    /// The algorithm that the call runs, or why it is refused.
-    fn algorithm(&self) -> Result<String>;
+    /// Makes the links by one call. Gives the algorithm that ran, or why the call is refused.
+    fn first_call(&self) -> Result<String>;
 
     /// Gives every rank the inputs of `round`, and poisons its output.
     fn load(&self, round: u64) -> Result<()>;
 
-    /// Calls and synchronises `iterations` times. Gives the last rank's end less the first's start.
-    fn time(&self, iterations: u32) -> Result<Duration>;
+    /// Calls and synchronises `iterations` times.
+    fn time(&self, iterations: u32) -> Result<Elapsed>;
 
     /// Queues `calls` in a row between two events. Gives the slowest device's time, if there is one.
     fn time_on_device(&self, _calls: u32) -> Result<Option<Duration>> {
@@ -34,7 +52,14 @@ pub trait Team {
     fn count_wrong(&self, round: u64) -> Result<u64>;
 }
 
-/// Ranks that are all in this process.
+/// Mock ranks that are all in this process.
+pub struct InProcess<'a> {
+    callers: Callers,
+    topology: &'a Topology,
+    mode: Mode,
+    cluster: Option<Cluster>,
+}
+
 struct Local<'a> {
     callers: Callers,
     cluster: &'a Cluster,
@@ -42,21 +67,45 @@ struct Local<'a> {
     parts: Vec<Part<'a>>,
 }
 
-/// Gives every rank its part in `case`.
-pub fn seat<'a>(callers: Callers, cluster: &'a Cluster, case: &Case) -> Result<Box<dyn Team + 'a>> {
-    let ranks = cluster.ranks().iter();
-    let parts = ranks.map(|rank| Part::new(case, &rank.comm, &rank.stream));
-    Ok(Box::new(Local {
-        callers,
-        cluster,
-        case: *case,
-        parts: parts.collect::<Result<_>>()?,
-    }))
+impl<'a> InProcess<'a> {
+    pub fn new(callers: Callers, topology: &'a Topology, mode: Mode) -> Self {
+        Self {
+            callers,
+            topology,
+            mode,
+            cluster: None,
+        }
+    }
+}
+
+impl Ranks for InProcess<'_> {
+    /// On a new machine, so that a seed does to an algorithm in a list what it does to it alone.
+    fn configure(&mut self, config: &Config) -> Result<()> {
+        self.cluster = None;
+        let machine = machine_in(self.topology, self.mode)?;
+        self.cluster = Some(Cluster::on(&machine, self.topology, config)?);
+        Ok(())
+    }
+
+    fn seat(&self, case: &Case) -> Result<Box<dyn Team + '_>> {
+        let cluster = self.cluster.as_ref().expect("ranks are configured first");
+        let ranks = cluster.ranks().iter();
+        let parts = ranks.map(|rank| Part::new(case, &rank.comm, &rank.stream));
+        Ok(Box::new(Local {
+            callers: self.callers,
+            cluster,
+            case: *case,
+            parts: parts.collect::<Result<_>>()?,
+        }))
+    }
 }
 
 impl Team for Local<'_> {
-    fn algorithm(&self) -> Result<String> {
-        self.parts[0].caller()?.algorithm()
+    fn first_call(&self) -> Result<String> {
+        // One end of a transfer can be refused, while others wait for it.
+        let abort = |error: &_| self.cluster.ranks()[0].comm.abort(error);
+        time_single(&self.parts, 1).inspect_err(abort)?;
+        Ok(self.parts[0].last_algorithm())
     }
 
     fn load(&self, round: u64) -> Result<()> {
@@ -64,11 +113,18 @@ impl Team for Local<'_> {
         self.parts.iter().try_for_each(|part| part.load(&values))
     }
 
-    fn time(&self, iterations: u32) -> Result<Duration> {
-        match self.callers {
+    fn time(&self, iterations: u32) -> Result<Elapsed> {
+        let start = self.cluster.now();
+        let wall = match self.callers {
             Callers::Single => time_single(&self.parts, iterations),
             _ => time_threads(self.cluster, &self.parts, iterations),
-        }
+        }?;
+        let modelled = self
+            .cluster
+            .now()
+            .zip(start)
+            .map(|(end, start)| end - start);
+        Ok(Elapsed { wall, modelled })
     }
 
     fn count_wrong(&self, round: u64) -> Result<u64> {

@@ -19,8 +19,8 @@ use jumar::topology::Topology;
 use jumar::{Communicator, Rendezvous};
 use serde::{Deserialize, Serialize};
 
-use super::case::Case;
-use super::{BenchArgs, classify, joined};
+use super::joined::Member;
+use super::{Job, classify};
 use crate::{Fault, is_closed_pipe};
 
 /// Holds a child's [`Ticket`]. Unlike an argument, it is hidden from other users.
@@ -138,32 +138,28 @@ impl Ticket {
     }
 
     /// Acts as the rank. The parent reports what goes wrong.
-    pub fn serve(
-        &self,
-        args: &BenchArgs,
-        topology: &Topology,
-        cases: &[Case],
-        out: &mut dyn Write,
-    ) -> Result<()> {
+    pub fn serve(&self, job: &Job, out: &mut dyn Write) -> Result<()> {
         let parent = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
         thread::Builder::new().spawn(|| {
             let _ = io::copy(&mut io::stdin(), &mut io::sink());
             process::exit(1);
         })?;
         let join = || {
-            let npu = Machine::attach(&self.machine)?.npu(self.rank)?;
+            let machine = Machine::attach(&self.machine)?;
+            let (npu, config) = (machine.npu(self.rank)?, job.args.usual_config());
             let rendezvous = Rendezvous::from_root_info(&self.root_info.parse()?);
-            let comm = Communicator::join(&npu, topology, &rendezvous, self.rank, &args.config())?;
-            Ok((comm, npu.stream()?))
+            let comm = Communicator::join(&npu, &job.topology, &rendezvous, self.rank, &config)?;
+            Ok((machine, comm, npu.stream()?))
         };
-        let (comm, stream) = match join() {
+        let (machine, comm, stream) = match join() {
             Ok(joined) => joined,
             Err(error) => return complain(&parent, &classify(error)),
         };
-        joined::run(args, topology, cases, &comm, &stream, out).or_else(|error| {
+        let mut member = Member::new(job, &comm, &stream, Some(&machine));
+        member.run(out).or_else(|error| {
             // The complaint goes first, or that of a peer could overtake it.
             complain(&parent, &error)?;
-            comm.abort(format_args!("{error:#}"));
+            member.abort(&error);
             Ok(())
         })
     }

@@ -4,27 +4,75 @@ use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
 use indicatif::BinaryBytes;
-use jumar::topology::Topology;
+use jumar::testing::Mode;
 use jumar::{Chip, Collective, Transport};
 
-use super::BenchArgs;
-use super::case::Case;
+use super::Job;
+use super::args::{AUTO, Backend, Buffers, PAIRWISE};
+use super::case::{Case, is_batch};
 
 /// Allows for a rank's rings, its staging area and its share of the checking.
 const RANK_OVERHEAD_BYTES: u64 = 2 << 20;
+/// A chip's staging area, which takes memory as far as it is used.
+const SIM_STAGING_BYTES: u64 = 200 << 20;
 /// The rings of a jetty or a queue pair.
 const LINK_BYTES: u64 = 48 << 10;
 /// A machine's jetties, queue pairs and streams together.
 const MAX_ENGINES: u64 = 1 << 18;
 
-/// The jetties and queue pairs of a job that links every pair. Other jobs have too few to matter.
-pub fn network_links(args: &BenchArgs, topology: &Topology) -> u64 {
-    let algorithm = args.algorithm.to_ascii_lowercase();
-    let links_all = algorithm.starts_with("mesh")
-        || (algorithm == "auto" && args.collective == Collective::AllToAll);
-    if !links_all || !topology.is_complete() {
-        return 0;
+/// Checks the largest size, under the algorithm with the most links.
+pub fn check(job: &Job, available_bytes: u64) -> Result<()> {
+    let mut most_links = 0;
+    for algorithm in &job.algorithms {
+        match links(job, algorithm) {
+            Ok(links) => most_links = most_links.max(links),
+            Err(_) if job.args.may_skip(algorithm) => {}
+            Err(error) => return Err(error),
+        }
     }
+    let check = |case| check_memory(case, job.args.site.mode, most_links, available_bytes);
+    job.cases.last().map_or(Ok(()), check)
+}
+
+/// The jetties and queue pairs that a job takes of the mock, if that has so many.
+pub fn links(job: &Job, algorithm: &str) -> Result<u64> {
+    let (collective, ranks) = (job.args.collective, job.topology.ranks() as u64);
+    // Other jobs have too few to matter.
+    if job.args.backend != Backend::Mock
+        || !links_every_pair(collective, algorithm)
+        || !job.topology.is_complete()
+    {
+        return Ok(0);
+    }
+    let links = network_pairs(job);
+    let other = if is_batch(collective) {
+        ""
+    } else {
+        ", or name another --algorithm"
+    };
+    ensure!(
+        links + ranks <= MAX_ENGINES,
+        "{collective} on {ranks} ranks links every pair, and needs {} jetties, queue pairs and \
+         streams where the mock has {MAX_ENGINES}; lower --ranks{other}",
+        links + ranks
+    );
+    Ok(links)
+}
+
+fn links_every_pair(collective: Collective, algorithm: &str) -> bool {
+    match collective.uniform() {
+        Collective::Scatter | Collective::Gather | Collective::SendRecv => false,
+        Collective::Broadcast | Collective::Reduce => {
+            algorithm == "mesh" || algorithm == "mesh-two-shot"
+        }
+        Collective::AllToAll if algorithm == AUTO => true,
+        // A name with `_` links only within each dimension.
+        _ => algorithm == PAIRWISE || (algorithm.starts_with("mesh") && !algorithm.contains('_')),
+    }
+}
+
+/// The ordered pairs of ranks that do not map each other.
+fn network_pairs(Job { args, topology, .. }: &Job) -> u64 {
     // Ranks of one group map each other.
     let mut groups = HashMap::<u32, u64>::new();
     for (rank, place) in (0..).zip(topology.placement().places()) {
@@ -40,25 +88,34 @@ pub fn network_links(args: &BenchArgs, topology: &Topology) -> u64 {
     groups.values().map(|size| size * (ranks - size)).sum()
 }
 
-pub fn check_room(case: &Case, links: u64, available_bytes: u64) -> Result<()> {
+pub fn check_memory(case: &Case, mode: Mode, links: u64, available_bytes: u64) -> Result<()> {
     let (collective, ranks) = (case.collective, case.ranks as u64);
-    ensure!(
-        links + ranks <= MAX_ENGINES,
-        "{collective} on {ranks} ranks links every pair, and needs {} jetties, queue pairs and \
-         streams where the mock has {MAX_ENGINES}; lower --ranks, or name another --algorithm",
-        links + ranks
-    );
-    let each = case.allocated_bytes() + RANK_OVERHEAD_BYTES;
+    let is_staged = case.buffers == Buffers::Plain || case.is_varied() || is_batch(collective);
+    let data_bytes = match mode {
+        Mode::Sim {
+            timing_only: true, ..
+        } => 0,
+        Mode::Sim { .. } if is_staged => {
+            case.allocated_bytes() + case.bytes().min(SIM_STAGING_BYTES)
+        }
+        _ => case.allocated_bytes(),
+    };
+    let each = data_bytes + RANK_OVERHEAD_BYTES;
     let needed = each
         .saturating_mul(ranks)
         .saturating_add(links * LINK_BYTES);
     ensure!(
         needed <= available_bytes,
         "{collective} of {} on {ranks} ranks needs {} of memory, and {} are available; \
-         lower -e or --ranks",
+         lower -e or --ranks{}",
         BinaryBytes(case.bytes()),
         BinaryBytes(needed),
-        BinaryBytes(available_bytes)
+        BinaryBytes(available_bytes),
+        if data_bytes > 0 {
+            ", or use --timing-only"
+        } else {
+            ""
+        }
     );
     Ok(())
 }

@@ -5,20 +5,20 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use clap::Parser;
-use jumar::testing::Cluster;
+use jumar::testing::{Cluster, Mode};
 use jumar::{Collective, DataType, ErrorKind, ReduceOp, Slice, bf16, f16};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::args::Buffers;
-use super::callers::Team;
+use super::callers::{Elapsed, Team};
 use super::case::Case;
 use super::measure::{Measured, measure};
 use super::part::Part;
 use super::pattern::Pattern;
 use super::report::Report;
-use super::room::{check_room, network_links};
+use super::room::{check_memory, links};
 use super::values::Values;
-use super::{classify, verdict};
+use super::{Job, classify, verdict};
 use crate::{Command, Fault};
 
 pub(super) fn case(collective: Collective, dtype: DataType, ranks: usize, count: usize) -> Case {
@@ -32,6 +32,14 @@ pub(super) fn case(collective: Collective, dtype: DataType, ranks: usize, count:
         buffers: Buffers::Registered,
         in_place: false,
     }
+}
+
+pub(super) fn job(options: &str) -> Job {
+    let words = ["jumar", "bench"].into_iter().chain(options.split(' '));
+    let Command::Bench(args) = Command::parse_from(words) else {
+        panic!("another command");
+    };
+    Job::on_mock(&args).unwrap()
 }
 
 /// Each rank's wrong elements, after `act` has stood in for the collective.
@@ -75,6 +83,11 @@ fn a_collective_that_moves_nothing_is_wrong_wherever_something_was_due() {
         (Collective::ReduceScatter, [10; 3], [10; 3]),
         (Collective::AllToAll, [30; 3], [20; 3]),
         (Collective::Broadcast, [10; 3], [10, 0, 10]),
+        (Collective::Reduce, [0, 10, 0], [0, 10, 0]),
+        (Collective::Scatter, [10; 3], [10, 0, 10]),
+        (Collective::Gather, [0, 30, 0], [0, 20, 0]),
+        (Collective::AllGatherV, [30; 3], [12, 30, 18]),
+        (Collective::ReduceScatterV, [18, 0, 12], [18, 0, 12]),
     ] {
         for (in_place, expected) in [(false, apart), (true, in_place)] {
             let mut case = case(collective, DataType::F32, 3, 10);
@@ -83,6 +96,42 @@ fn a_collective_that_moves_nothing_is_wrong_wherever_something_was_due() {
             assert_eq!(wrong_after(&case, call), [0; 3], "{case:?}");
         }
     }
+}
+
+#[test]
+fn a_batch_that_moves_nothing_is_wrong_everywhere() {
+    for (collective, len) in [(Collective::AllToAllV, 30), (Collective::SendRecv, 10)] {
+        let case = case(collective, DataType::F32, 3, 10);
+        assert_eq!(wrong_after(&case, |_| ()), [len; 3]);
+        assert_eq!(wrong_after(&case, call), [0; 3]);
+    }
+}
+
+#[test]
+fn a_write_to_a_rank_that_is_due_nothing_is_wrong() {
+    for collective in [Collective::Reduce, Collective::Gather] {
+        for in_place in [false, true] {
+            let mut case = case(collective, DataType::F32, 3, 10);
+            case.in_place = in_place;
+            assert_eq!(wrong_after_damage(&case, |bytes| bytes[0] ^= 1), [0, 0, 1]);
+        }
+    }
+}
+
+#[test]
+fn blocks_of_the_v_forms_are_uneven_and_fill_the_size() {
+    let counts = |collective, ranks, rank| {
+        let layouts = case(collective, DataType::U8, ranks, 8).layouts(rank);
+        layouts.map(|layout| layout.counts)
+    };
+    assert_eq!(
+        counts(Collective::AllGatherV, 5, 3),
+        [vec![12], vec![14, 0, 10, 12, 4]]
+    );
+    assert_eq!(
+        counts(Collective::AllToAllV, 4, 1),
+        [[8, 14, 0, 10], [0, 14, 8, 10]]
+    );
 }
 
 #[test]
@@ -228,7 +277,8 @@ fn no_two_blocks_of_a_small_machine_start_with_the_same_byte() {
 struct Scripted(RefCell<Vec<String>>);
 
 impl Team for Scripted {
-    fn algorithm(&self) -> jumar::Result<String> {
+    fn first_call(&self) -> jumar::Result<String> {
+        self.0.borrow_mut().push("first".into());
         Ok("ring".into())
     }
 
@@ -237,9 +287,12 @@ impl Team for Scripted {
         Ok(())
     }
 
-    fn time(&self, iterations: u32) -> jumar::Result<Duration> {
+    fn time(&self, iterations: u32) -> jumar::Result<Elapsed> {
         self.0.borrow_mut().push(iterations.to_string());
-        Ok(Duration::from_millis(5) * iterations)
+        Ok(Elapsed {
+            wall: Duration::from_millis(5) * iterations,
+            modelled: None,
+        })
     }
 
     fn count_wrong(&self, round: u64) -> jumar::Result<u64> {
@@ -251,35 +304,45 @@ impl Team for Scripted {
 #[test]
 fn a_row_is_warmed_up_timed_then_checked_on_fresh_data() {
     for (iterations, warm_up, steps) in [
-        (Some(9), Some(6), "load0 1 6 9 load1 1 check1"),
-        (Some(9), Some(0), "load0 1 9 load1 1 check1"),
-        (Some(9), None, "load0 1 1 2 4 9 load1 1 check1"),
-        (None, None, "load0 1 1 2 4 20 load1 1 check1"),
+        (Some(9), Some(6), "first load0 6 9 load1 1 check1"),
+        (Some(9), Some(0), "first load0 9 load1 1 check1"),
+        (Some(9), None, "first load0 1 2 4 9 load1 1 check1"),
+        (None, None, "first load0 1 2 4 20 load1 1 check1"),
     ] {
         let team = Scripted::default();
-        let measured = measure(&team, iterations, warm_up).unwrap();
+        let measured = measure(&team, Mode::Fast, iterations, warm_up).unwrap();
         assert_eq!(team.0.borrow().join(" "), steps);
-        assert_eq!((measured.wall_us, measured.wrong), (5000.0, 7));
+        assert_eq!((measured.wall_us, measured.wrong), (5000.0, Some(7)));
+    }
+}
+
+#[test]
+fn a_simulation_needs_few_calls_and_timing_touches_no_data() {
+    for (mode, steps, wrong) in [
+        (Mode::sim(0), "first load0 2 load1 1 check1", Some(7)),
+        (Mode::TIMING_ONLY, "first 2", None),
+    ] {
+        let team = Scripted::default();
+        assert_eq!(measure(&team, mode, None, None).unwrap().wrong, wrong);
+        assert_eq!(team.0.borrow().join(" "), steps);
     }
 }
 
 #[test]
 fn wrong_elements_fail_the_table_and_the_run() {
-    let Command::Bench(args) = Command::parse_from(["jumar", "bench", "all-reduce"]) else {
-        panic!("another command");
-    };
-    let (topology, mut out) = (args.machine.topology().unwrap(), Vec::new());
-    let mut report = Report::new(&args, &topology, &mut out);
+    let (job, mut out) = (job("all-reduce"), Vec::new());
+    let mut report = Report::new(&job, &mut out);
     for wrong in [3, 0] {
         let measured = Measured {
             algorithm: "ring".into(),
             iterations: 5,
             wall_us: 2.0,
+            modelled_us: None,
             device_us: None,
-            wrong,
+            wrong: Some(wrong),
         };
         let case = case(Collective::AllReduce, DataType::F32, 8, 1000);
-        report.row(&case, &measured).unwrap();
+        report.row("auto", &case, &measured).unwrap();
     }
     report.finish(true).unwrap();
     assert!(verdict(report.wrong(), Ok(())).unwrap_err().is::<Fault>());
@@ -302,32 +365,43 @@ fn a_device_that_fails_is_a_fault_and_one_that_refuses_is_not() {
 #[test]
 fn a_job_in_place_needs_half_the_room() {
     let mut case = case(Collective::AllReduce, DataType::F32, 8, 16 << 20);
-    let message = check_room(&case, 0, 1 << 30).unwrap_err().to_string();
+    let message = check_memory(&case, Mode::Fast, 0, 1 << 30)
+        .unwrap_err()
+        .to_string();
     assert!(message.contains("needs 1.02 GiB of memory, and 1.00 GiB are available"));
     case.in_place = true;
-    check_room(&case, 0, 530 << 20).unwrap();
+    check_memory(&case, Mode::Fast, 0, 530 << 20).unwrap();
+    check_memory(&case, Mode::TIMING_ONLY, 0, 16 << 20).unwrap();
+    case.buffers = Buffers::Plain;
+    check_memory(&case, Mode::sim(0), 0, 1 << 30).unwrap_err();
 }
 
 #[test]
 fn links_take_room_where_every_pair_has_one() {
-    for (options, links) in [
+    for (options, expected) in [
         ("all-to-all --ranks 16", 16 * 8),
         ("all-to-all --ranks 16 --transport ub", 16 * 15),
         ("all-to-all --ranks 32 --chip 910-93", 0),
         ("all-to-all --ranks 16 --algorithm bruck", 0),
+        ("all-to-all-v --ranks 16", 16 * 8),
+        ("all-gather-v --ranks 16 --algorithm pairwise", 16 * 8),
+        ("all-gather --ranks 16 --algorithm direct", 16 * 8),
+        ("all-gather --ranks 16 --algorithm mesh_ring", 0),
+        ("gather --ranks 16 --algorithm mesh", 0),
         ("all-reduce --ranks 16", 0),
         ("all-reduce --ranks 9 --chip 910b --algorithm MESH", 8 + 8),
     ] {
-        let words = ["jumar", "bench"].into_iter().chain(options.split(' '));
-        let Command::Bench(args) = Command::parse_from(words) else {
-            panic!("another command");
-        };
-        let topology = args.machine.topology().unwrap();
-        assert_eq!(network_links(&args, &topology), links, "{options}");
+        let job = job(options);
+        assert_eq!(
+            links(&job, &job.algorithms[0]).unwrap(),
+            expected,
+            "{options}"
+        );
     }
     let case = case(Collective::AllToAll, DataType::U8, 8, 1);
-    check_room(&case, 1024, 65 << 20).unwrap();
-    check_room(&case, 1024, 63 << 20).unwrap_err();
-    check_room(&case, (1 << 18) - 8, u64::MAX).unwrap();
-    check_room(&case, (1 << 18) - 7, u64::MAX).unwrap_err();
+    check_memory(&case, Mode::Fast, 1024, 65 << 20).unwrap();
+    check_memory(&case, Mode::Fast, 1024, 63 << 20).unwrap_err();
+    // 512 ranks have 512 streams and 512 * 511 jetties, which is all there are.
+    links(&job("all-to-all --ranks 512 --transport ub"), "auto").unwrap();
+    links(&job("all-to-all --ranks 513 --transport ub"), "auto").unwrap_err();
 }

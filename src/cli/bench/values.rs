@@ -48,12 +48,16 @@ impl Values {
 
     /// A block of the receive buffer of `rank`, after the call.
     pub fn output(&self, rank: usize, block: usize) -> Pattern {
-        match self.case.collective {
-            Collective::AllReduce => self.reduced.get_or_init(|| self.reduce(0)).clone(),
-            Collective::AllGather => self.input(block, 0),
+        match self.case.collective.uniform() {
+            Collective::AllReduce | Collective::Reduce => {
+                self.reduced.get_or_init(|| self.reduce(0)).clone()
+            }
+            Collective::AllGather | Collective::Gather => self.input(block, 0),
             Collective::ReduceScatter => self.reduce(rank),
             Collective::AllToAll => self.input(block, rank),
             Collective::Broadcast => self.input(self.case.root, 0),
+            Collective::Scatter => self.input(self.case.root, rank),
+            Collective::SendRecv => self.input(self.case.neighbours(rank)[0], 0),
             other => unreachable!("{other} has no reference"),
         }
     }
@@ -81,7 +85,7 @@ impl Values {
             (Some(DataType::F64), value) => (value as f64).to_bits(),
             (_, value) => value as u64,
         };
-        Pattern::new(self.case.count, dtype.size() as usize, bits)
+        Pattern::new(self.case.largest_block(), dtype.size() as usize, bits)
     }
 
     fn value(&self, rank: usize, block: usize, index: usize) -> i128 {

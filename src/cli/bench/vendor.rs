@@ -7,20 +7,20 @@ use std::thread;
 
 use anyhow::{Context, Result, bail, ensure};
 use jumar::hal::vendor::Runtime;
-use jumar::topology::{MAX_RANKS, Topology};
+use jumar::testing::Mode;
+use jumar::topology::MAX_RANKS;
 use jumar::{Communicator, Rendezvous, Stream};
 
 use super::args::{Callers, Site};
-use super::case::Case;
-use super::launcher::Launch;
-use super::{BenchArgs, classify, joined, whereabouts};
+use super::joined::Member;
+use super::launcher::{Launch, variable};
+use super::{BenchArgs, Job, classify, whereabouts};
 use crate::doctor::is_drop_in;
+use crate::exec::SEED_VARIABLE;
 
-struct Job {
-    args: BenchArgs,
+struct Run {
+    job: Job,
     runtime: &'static Runtime,
-    topology: Topology,
-    cases: Vec<Case>,
 }
 
 struct Rank {
@@ -34,9 +34,9 @@ pub fn run(args: &BenchArgs, out: &mut dyn Write) -> Result<()> {
     let launch = Launch::of_this_process()?.filter(|launch| launch.ranks > 1 || !wants_threads);
     check_options(args, launch.as_ref())?;
     let runtime = Runtime::load()?;
-    let outcome = Job::new(args, runtime, launch.as_ref()).and_then(|job| match &launch {
-        Some(launch) => job.run_as_process(launch, out),
-        None => job.run_as_threads(out),
+    let outcome = Run::new(args, runtime, launch.as_ref()).and_then(|run| match &launch {
+        Some(launch) => run.run_as_process(launch, out),
+        None => run.run_as_threads(out),
     });
     let finalized = runtime.finalize().map_err(classify);
     outcome.and(finalized)
@@ -49,6 +49,7 @@ fn check_options(args: &BenchArgs, launch: Option<&Launch>) -> Result<()> {
     if let Some(option) = args.machine.mode_option() {
         bail!("{option} is for a mock machine: give it to `jumar exec` instead");
     }
+    ensure!(!args.timing_only, "--timing-only needs --backend mock");
     if let Some(ranks) = args.machine.ranks() {
         ensure!(
             (1..=MAX_RANKS).contains(&ranks),
@@ -79,29 +80,42 @@ fn check_options(args: &BenchArgs, launch: Option<&Launch>) -> Result<()> {
     Ok(())
 }
 
-impl Job {
+/// How `jumar exec` runs the machine behind the drop-in.
+fn mode_of_drop_in() -> Result<Mode> {
+    let seed = variable(SEED_VARIABLE).map(|text| {
+        text.parse()
+            .with_context(|| format!("{SEED_VARIABLE} is {text:?}, expected a number"))
+    });
+    Ok(seed.transpose()?.map_or(Mode::Fast, Mode::sim))
+}
+
+impl Run {
     fn new(args: &BenchArgs, runtime: &'static Runtime, launch: Option<&Launch>) -> Result<Self> {
         if let Some(chip) = args.machine.chip.filter(|&chip| chip != runtime.chip()) {
             bail!("--chip {chip}: the devices are of the {}", runtime.chip());
         }
         let mut args = args.clone();
         args.callers = Some(launch.map_or(Callers::Threads, |_| Callers::Processes));
+        let is_drop_in = is_drop_in(runtime.libraries()[0]);
         args.site = Site {
-            is_drop_in: is_drop_in(runtime.libraries()[0]),
+            is_drop_in,
+            mode: if is_drop_in {
+                mode_of_drop_in()?
+            } else {
+                Mode::Fast
+            },
             spans_hosts: launch.is_some_and(|launch| launch.spans_hosts),
         };
         let ranks = launch.map(|launch| launch.ranks).or(args.machine.ranks());
         let topology = whereabouts::topology(&args.machine, runtime, ranks, args.site.spans_hosts)?;
         Ok(Self {
-            cases: args.cases(topology.ranks())?,
-            args,
+            job: Job::new(args, topology)?,
             runtime,
-            topology,
         })
     }
 
     fn run_as_process(&self, launch: &Launch, out: &mut dyn Write) -> Result<()> {
-        let is_drop_in = self.args.site.is_drop_in;
+        let is_drop_in = self.job.args.site.is_drop_in;
         let device = match self.runtime.device_count() as usize {
             // The launcher shows each process its own.
             1 => 0,
@@ -110,12 +124,12 @@ impl Job {
             _ => launch.local_rank,
         };
         let rank = self.join(&launch.rendezvous(is_drop_in)?, launch.rank, device)?;
-        self.take_part(&rank, out)
-            .inspect_err(|error| rank.comm.abort(format_args!("{error:#}")))
+        let mut member = self.member(&rank);
+        member.run(out).inspect_err(|error| member.abort(error))
     }
 
     fn run_as_threads(&self, out: &mut dyn Write) -> Result<()> {
-        let (count, visible) = (self.topology.ranks(), self.runtime.device_count());
+        let (count, visible) = (self.job.topology.ranks(), self.runtime.device_count());
         ensure!(
             count <= visible as usize,
             "the job has {count} ranks, and {visible} devices are visible: lower --ranks, or start \
@@ -125,17 +139,15 @@ impl Job {
         let ranks = (0..count).map(|rank| self.join(&rendezvous, rank, rank));
         let ranks = ranks.collect::<Result<Vec<_>>>()?;
         let first_error = OnceLock::new();
-        let fail = |rank: &Rank, error| {
-            let first: &anyhow::Error = first_error.get_or_init(|| error);
-            rank.comm.abort(format_args!("{first:#}"));
-        };
-        let act = |rank: &Rank, out: &mut dyn Write| match catch_unwind(AssertUnwindSafe(|| {
-            self.take_part(rank, out)
-        })) {
-            Ok(outcome) => outcome.unwrap_or_else(|error| fail(rank, error)),
-            Err(panic) => {
-                rank.comm.abort("its thread panicked");
-                resume_unwind(panic)
+        let fail = |member: &Member, error| member.abort(first_error.get_or_init(|| error));
+        let act = |rank: &Rank, out: &mut dyn Write| {
+            let mut member = self.member(rank);
+            match catch_unwind(AssertUnwindSafe(|| member.run(out))) {
+                Ok(outcome) => outcome.unwrap_or_else(|error| fail(&member, error)),
+                Err(panic) => {
+                    member.abort(&anyhow::anyhow!("its thread panicked"));
+                    resume_unwind(panic)
+                }
             }
         };
         thread::scope(|scope| {
@@ -143,7 +155,7 @@ impl Job {
                 let thread = thread::Builder::new().name(format!("rank-{id}"));
                 let started = thread.spawn_scoped(scope, || act(rank, &mut io::sink()));
                 if let Err(error) = started.context(format!("cannot start rank {id}'s thread")) {
-                    return fail(rank, error);
+                    return fail(&self.member(rank), error);
                 }
             }
             act(&ranks[0], out);
@@ -153,15 +165,19 @@ impl Job {
 
     fn join(&self, rendezvous: &Rendezvous, rank: usize, device: usize) -> Result<Rank> {
         let join = || -> jumar::Result<_> {
-            let (device, config) = (self.runtime.open(device as u32)?, self.args.config());
+            let (device, config) = (
+                self.runtime.open(device as u32)?,
+                self.job.args.usual_config(),
+            );
             let stream = device.npu().stream()?;
-            let comm = Communicator::join(device.npu(), &self.topology, rendezvous, rank, &config)?;
+            let comm =
+                Communicator::join(device.npu(), &self.job.topology, rendezvous, rank, &config)?;
             Ok(Rank { stream, comm })
         };
         join().map_err(|error| classify(error.context(format_args!("rank {rank}"))))
     }
 
-    fn take_part(&self, Rank { stream, comm }: &Rank, out: &mut dyn Write) -> Result<()> {
-        joined::run(&self.args, &self.topology, &self.cases, comm, stream, out)
+    fn member<'a>(&'a self, rank: &'a Rank) -> Member<'a> {
+        Member::new(&self.job, &rank.comm, &rank.stream, None)
     }
 }
