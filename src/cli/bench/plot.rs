@@ -234,7 +234,7 @@ fn padded(values: &[f64]) -> [f64; 2] {
 /// Powers of two, from the smallest size on.
 fn size_ticks([low, high]: [f64; 2]) -> Vec<f64> {
     let powers = low.log2().ceil().max(0.0) as i32..high.log2().floor() as i32 + 1;
-    let step = powers.len().div_ceil(MAX_TICKS).max(1);
+    let step = powers.len().div_ceil(MAX_TICKS).next_power_of_two();
     powers
         .step_by(step)
         .map(|power| 2_f64.powi(power))
