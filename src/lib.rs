@@ -20,6 +20,7 @@
 //! ```
 
 mod algorithms;
+pub mod ccu;
 mod collective;
 mod comm;
 mod plan;
@@ -45,6 +46,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/ccu-kernels.md")]
 #[doc = include_str!("../docs/communicator.md")]
 #[doc = include_str!("../docs/pairs-and-groups.md")]
 struct Manual;

@@ -4,6 +4,7 @@ mod barrier;
 mod case;
 mod costs;
 mod failures;
+mod kernels;
 mod network;
 mod property;
 mod reference;

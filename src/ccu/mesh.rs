@@ -1,0 +1,297 @@
+//! A rank's shares of the CCU, the exchange that ties them to its peers, and launches on them.
+#![allow(unsafe_code)]
+
+use std::collections::HashMap;
+use std::task::Poll;
+
+use jumar_hal::ccu::{Channel, Resource, Share};
+use jumar_hal::{ConnectionId, Exported, StreamRef};
+
+use super::layout::{DieLayout, Door, needs};
+use super::residents::Residents;
+use super::{Layout, Place, Program, Run, Shape, invalid};
+use crate::{ErrorKind, Npu, Result, Stream};
+
+const FORMAT_VERSION: u8 = 1;
+/// The messages between two peers: first a channel's record, then word that the channel is ready.
+const RECORD: u8 = 0;
+const READY: u8 = 1;
+
+/// One rank's fixed share of each die at work, and its channels to the ranks of each axis.
+///
+/// Dropping it cuts the peers off. After a failed launch its flags are in no known state, so
+/// drop it, before the buffers, on every rank.
+#[derive(Debug)]
+pub struct Mesh {
+    layout: Layout,
+    ties: Vec<Tie>,
+    _loopbacks: Vec<Channel>,
+    shares: Vec<Share>,
+    token: u64,
+    residents: Residents,
+    /// For die 1.
+    side_stream: Option<Stream>,
+    last_stream: Option<StreamRef>,
+}
+
+#[derive(Debug)]
+struct Tie {
+    die: u8,
+    position: usize,
+    channel: Channel,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    New,
+    Offered,
+    Connected,
+    Ready,
+}
+
+impl Mesh {
+    /// Reserves a share with [`Layout::DEFAULT_LOOPS`], or nothing. [`connect`](Self::connect) is next.
+    pub fn reserve(npu: &Npu, shape: Shape) -> Result<Self> {
+        Self::reserve_with(npu, shape, Layout::DEFAULT_LOOPS, |_| None)
+    }
+
+    /// The same with 2 to 128 `loops`, which all ranks give alike. `via` names the UB connection
+    /// that the channel to a rank takes: see [`Channel::new`].
+    pub fn reserve_with(
+        npu: &Npu,
+        shape: Shape,
+        loops: u8,
+        via: impl Fn(usize) -> Option<ConnectionId>,
+    ) -> Result<Self> {
+        let needs = needs(loops)?;
+        let (mut shares, mut dies) = (Vec::new(), Vec::new());
+        let (mut ties, mut loopbacks) = (Vec::new(), Vec::new());
+        for die in shape.dies() {
+            let share = Share::reserve(npu, die, &needs)?;
+            let own = DieLayout::new(shape.side(die), |resource| share.ids(resource));
+            loopbacks.push(Channel::loopback(&share, own.channel(shape.position(die)))?);
+            for position in shape.others(die) {
+                let via = via(shape.rank_at(die, position));
+                let channel = Channel::new(&share, own.channel(position), via)?;
+                ties.push(Tie {
+                    die,
+                    position,
+                    channel,
+                    stage: Stage::New,
+                });
+            }
+            shares.push(share);
+            dies.push(own);
+        }
+        Ok(Self {
+            layout: Layout { shape, loops, dies },
+            ties,
+            _loopbacks: loopbacks,
+            token: shares[0].token(shares[0].window())?,
+            shares,
+            residents: Residents::default(),
+            side_stream: None,
+            last_stream: None,
+        })
+    }
+
+    /// Reserves and connects the meshes of all ranks, whose devices this process has.
+    pub fn of_all(npus: &[Npu], dims: &[usize]) -> Result<Vec<Self>> {
+        let (ranks, given) = (Shape::new(0, dims)?.ranks(), npus.len());
+        if given != ranks {
+            return Err(invalid(format_args!(
+                "{dims:?} are {ranks} ranks, not {given}"
+            )));
+        }
+        let reserve = |(rank, npu)| Self::reserve(npu, Shape::new(rank, dims)?);
+        let mut meshes = npus
+            .iter()
+            .enumerate()
+            .map(reserve)
+            .collect::<Result<Vec<_>>>()?;
+        Self::connect_all(&mut meshes).map(|()| meshes)
+    }
+
+    /// Connects the meshes of all ranks to each other.
+    pub fn connect_all(meshes: &mut [Self]) -> Result<()> {
+        let mut mail = HashMap::new();
+        for _ in [Stage::Offered, Stage::Connected, Stage::Ready] {
+            for mesh in &mut *meshes {
+                let (own, mut sent) = (mesh.layout.shape.rank(), Vec::new());
+                let _ = mesh.connect(
+                    |to, nth, bytes| sent.push(((own, to, nth), bytes)),
+                    |from, nth| mail.remove(&(from, own, nth)),
+                )?;
+                mail.extend(sent);
+            }
+        }
+        meshes.iter().try_for_each(|mesh| mesh.layout().map(drop))
+    }
+
+    /// Takes the exchange with the peers as far as it goes, without blocking. Poll it until it is
+    /// ready, under a timeout of your own.
+    ///
+    /// Each peer gets two messages, numbered 0 and 1. `send(to, number, bytes)` carries one, and
+    /// `receive(from, number)` hands one over if it has come. They hold secrets.
+    pub fn connect(
+        &mut self,
+        mut send: impl FnMut(usize, u8, Vec<u8>),
+        mut receive: impl FnMut(usize, u8) -> Option<Vec<u8>>,
+    ) -> Result<Poll<()>> {
+        let Layout { shape, loops, dies } = &mut self.layout;
+        let own = shape.rank();
+        let header = |from: usize, to: usize| {
+            [
+                FORMAT_VERSION,
+                shape.side(0) as u8,
+                shape.side(1) as u8,
+                *loops,
+                from as u8,
+                to as u8,
+            ]
+        };
+        for tie in &mut self.ties {
+            let peer = shape.rank_at(tie.die, tie.position);
+            let (ours, theirs) = (header(own, peer), header(peer, own));
+            if tie.stage == Stage::New {
+                send(peer, RECORD, [&ours[..], &tie.channel.record()?.0].concat());
+                tie.stage = Stage::Offered;
+            }
+            if tie.stage == Stage::Offered
+                && let Some(message) = receive(peer, RECORD)
+            {
+                let far = tie
+                    .channel
+                    .connect(&Exported(open(&message, theirs)?.to_vec()))?;
+                dies[usize::from(tie.die)].doors[tie.position] = Door::new(|one| far.ids(one));
+                send(peer, READY, ours.to_vec());
+                tie.stage = Stage::Connected;
+            }
+            if tie.stage == Stage::Connected
+                && let Some(message) = receive(peer, READY)
+            {
+                open(&message, theirs)?;
+                tie.stage = Stage::Ready;
+            }
+        }
+        Ok(match self.awaited() {
+            None => Poll::Ready(()),
+            Some(_) => Poll::Pending,
+        })
+    }
+
+    /// A peer that [`connect`](Self::connect) still waits for.
+    pub fn awaited(&self) -> Option<usize> {
+        let tie = self.ties.iter().find(|tie| tie.stage != Stage::Ready)?;
+        Some(self.layout.shape.rank_at(tie.die, tie.position))
+    }
+
+    /// What programs are built for, once all peers are connected.
+    pub fn layout(&self) -> Result<&Layout> {
+        match self.awaited() {
+            None => Ok(&self.layout),
+            Some(peer) => Err(invalid(format_args!(
+                "the mesh is not yet connected to rank {peer}"
+            ))),
+        }
+    }
+
+    /// The share of each die at work.
+    pub fn shares(&self) -> &[Share] {
+        &self.shares
+    }
+
+    /// The token word of this device's memory, which launches carry. It is a secret.
+    pub fn token(&self) -> u64 {
+        self.token
+    }
+
+    /// Finds `program` a place, at the cost of the oldest ones. With `true` it is new there, and
+    /// the caller must load its [code](Program::code), behind all earlier launches.
+    pub fn place(&mut self, program: &Program) -> Result<(Place, bool)> {
+        if program.layout != *self.layout()? {
+            return Err(invalid(format_args!(
+                "{program:?} was built for another mesh"
+            )));
+        }
+        let space = self.shares[0].ids(Resource::Instruction).len();
+        Ok(self
+            .residents
+            .place(program.id, program.instructions(), space))
+    }
+
+    /// Enqueues `runs` of `program` behind the mesh's earlier ones, and loads it first if need be.
+    /// Die 1 runs on a stream of the mesh's own, which `stream` waits for.
+    ///
+    /// # Safety
+    /// All ranks launch kernels that match, in the same order. All memory that those reach stays
+    /// alive, and free of races, until the streams have finished or the meshes are dropped.
+    pub unsafe fn launch(
+        &mut self,
+        stream: &Stream,
+        program: &Program,
+        runs: &[Run],
+    ) -> Result<()> {
+        // SAFETY: the caller's duty is the same.
+        let result = unsafe { self.enqueue(stream, program, runs) };
+        // It may have a place and no code there.
+        result.inspect_err(|_| self.residents = Residents::default())
+    }
+
+    /// Waits for all launches so far. Unlike the stream's, its error is die 1's if that came first.
+    pub fn synchronize(&self, stream: &Stream, timeout: std::time::Duration) -> Result<()> {
+        let side_error = || self.side_stream.as_ref()?.is_idle().err();
+        (stream.synchronize_timeout(timeout)).map_err(|error| side_error().unwrap_or(error))
+    }
+
+    /// # Safety
+    /// As for [`launch`](Self::launch).
+    unsafe fn enqueue(&mut self, stream: &Stream, program: &Program, runs: &[Run]) -> Result<()> {
+        let (place, is_new) = self.place(program)?;
+        let launches = program.launches(place, self.token, runs)?;
+        if self.layout.shape.is_grid() && self.side_stream.is_none() {
+            self.side_stream = Some(self.shares[0].npu().stream()?);
+        }
+        if let Some(last) = &self.last_stream {
+            stream.follow(last, jumar_hal::DEFAULT_TIMEOUT)?;
+        }
+        self.last_stream = Some(stream.downgrade());
+        for (share, stream) in self
+            .shares
+            .iter()
+            .zip([stream].into_iter().chain(&self.side_stream))
+        {
+            if is_new {
+                let (first, code) = program.code(share.die(), place)?;
+                share.load_in_order(stream, first, &code)?;
+            }
+            for &launch in launches.iter().filter(|launch| launch.die == share.die()) {
+                // SAFETY: the program was built for this share, and loads are in stream order.
+                // The caller vouches for the memory.
+                unsafe { share.launch(stream, launch, [None, None]) }?;
+            }
+        }
+        match &self.side_stream {
+            Some(side) => stream.follow(&side.downgrade(), jumar_hal::DEFAULT_TIMEOUT),
+            None => Ok(()),
+        }
+    }
+}
+
+/// What follows the header of a peer's message.
+fn open(message: &[u8], header: [u8; 6]) -> Result<&[u8]> {
+    let [_, columns, rows, loops, from, to] = header;
+    match message.split_first_chunk() {
+        Some((found, rest)) if *found == header => Ok(rest),
+        Some((&[FORMAT_VERSION, x, y, other, sender, addressee], _)) if [sender, addressee] == [from, to] => {
+            Err(ErrorKind::Mismatch.because(format_args!(
+                "rank {from} has a CCU mesh of {x}x{y} with {other} loops, but rank {to} one of {columns}x{rows} with {loops}"
+            )))
+        }
+        _ => Err(invalid(format_args!(
+            "these {} bytes are not a message of rank {from}'s CCU mesh to rank {to}",
+            message.len()
+        ))),
+    }
+}
