@@ -162,12 +162,12 @@ fn factory_files_have_their_known_wiring() {
 #[cfg(feature = "cli")]
 fn bench_all(table: &str, wiring: Option<&str>, chip: &str, ranks: usize, sizes: &[u64]) {
     for &collective in jumar::Collective::ALL {
-        // Sends are not relayed, and this is the one machine with ranks that share no link.
+        // Sends are not relayed, and these machines have ranks that share no link.
         let is_batch = matches!(
             collective,
             jumar::Collective::AllToAllV | jumar::Collective::SendRecv
         );
-        if is_batch && table == "v2-2x2-mesh.json" {
+        if is_batch && ["v2-2x2-mesh.json", "v2-4p-2servers.json"].contains(&table) {
             continue;
         }
         let mut bench = assert_cmd::cargo::cargo_bin_cmd!("jumar");
