@@ -1,16 +1,20 @@
-//! Real rank tables and topology files, which their licences keep out of this repository.
+//! Real rank tables, topology files and workloads, which stay out of this repository.
 //!
 //! Run with `JUMAR_SAMPLES=FOLDER cargo test --test samples -- --ignored`, where the folder
-//! holds `rank-tables/index.csv` and the files that it lists.
+//! holds `rank-tables/index.csv`, `workloads/index.csv` and the files that they list.
 
 use std::path::PathBuf;
 
 use jumar::topology::{Link, LinkKind, RankTable, Shape, TopoFile, Topology};
 
-fn sample(name: &str) -> PathBuf {
+fn samples(kind: &str) -> PathBuf {
     let folder =
         std::env::var_os("JUMAR_SAMPLES").expect("JUMAR_SAMPLES names the samples' folder");
-    PathBuf::from(folder).join("rank-tables").join(name)
+    PathBuf::from(folder).join(kind)
+}
+
+fn sample(name: &str) -> PathBuf {
+    samples("rank-tables").join(name)
 }
 
 fn machine(table: &str, wiring: &str) -> Topology {
@@ -235,4 +239,46 @@ fn every_collective_is_right_across_servers_and_through_relays() {
     );
     bench_all("v1-4p-2servers.json", None, "910b", 4, &sizes);
     bench_all("v1.2-16p-2pods.json", None, "910-93", 16, &sizes);
+}
+
+#[cfg(feature = "cli")]
+#[test]
+#[ignore = "needs JUMAR_SAMPLES"]
+fn every_workload_replays_the_collectives_that_the_index_counts() {
+    let folder = samples("workloads");
+    let index = std::fs::read_to_string(folder.join("index.csv")).unwrap();
+    assert!(index.starts_with("file,source,ranks,layers,collectives"));
+    assert!(index.lines().count() > 5);
+    for line in index.lines().skip(1) {
+        let [file, _, ranks, layers, counts] = line.split(',').collect::<Vec<_>>()[..] else {
+            panic!("malformed row: {line}");
+        };
+        let mut command = assert_cmd::cargo::cargo_bin_cmd!("jumar");
+        command.args(["replay", "--format", "json"]);
+        if ranks.starts_with("any") {
+            command.args(["--ranks", "16"]);
+        }
+        let run = command.arg(folder.join(file)).assert().success();
+        let report: serde_json::Value = serde_json::from_slice(&run.get_output().stdout).unwrap();
+        assert_eq!(report["ranks"], ranks.parse().unwrap_or(16), "{file}");
+        assert_eq!(report["layers"].to_string(), layers, "{file}");
+        assert!(report["step_us"].as_f64() > report["compute_us"].as_f64());
+
+        let mut calls = std::collections::BTreeMap::<_, u64>::new();
+        for row in report["rows"].as_array().unwrap() {
+            let name = match (row["op"].as_str().unwrap(), row["group"].as_str().unwrap()) {
+                (op, "tp" | "dp") => op.replace('-', ""),
+                (op, group) => op.replace('-', "") + "_" + &group.replace('-', "_"),
+            };
+            *calls.entry(name.to_uppercase()).or_default() += row["calls"].as_u64().unwrap();
+        }
+        let found: Vec<_> = calls.iter().map(|(op, n)| format!("{op}={n}")).collect();
+        // That file's all-gathers are for groups of one rank.
+        let skipped = if file.contains("zero3") {
+            "ALLGATHER=12 "
+        } else {
+            ""
+        };
+        assert_eq!(skipped.to_owned() + &found.join(" "), counts, "{file}");
+    }
 }

@@ -5,6 +5,7 @@ mod decode;
 mod doctor;
 mod exec;
 mod machine;
+mod replay;
 mod topo;
 
 use std::io::{self, BufWriter, Write};
@@ -18,6 +19,8 @@ use clap::Parser;
 enum Command {
     /// Time a collective over a range of sizes, and check its results
     Bench(bench::BenchArgs),
+    /// Model a training step's time, from a SimAI workload file
+    Replay(replay::ReplayArgs),
     /// Show a machine's ranks and links
     Topo(topo::TopoArgs),
     /// Show the fields of a descriptor, given its bytes
@@ -37,6 +40,7 @@ fn main() -> ExitCode {
     let mut out = BufWriter::new(io::stdout().lock());
     let result = match Command::parse() {
         Command::Bench(args) => bench::run(&args, &mut out),
+        Command::Replay(args) => replay::run(&args, &mut out),
         Command::Topo(args) => topo::run(&args, &mut out),
         Command::Decode(args) => decode::run(&args, &mut out),
         Command::Doctor(args) => doctor::run(&args, &mut out),

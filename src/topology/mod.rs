@@ -45,6 +45,9 @@ pub(crate) use rates::Wire;
 pub use shape::Shape;
 pub use text::id_ranges;
 pub use tree::Tree;
+// For the files that the command reads itself.
+#[doc(hidden)]
+pub use {files::decode_text, text::quote};
 
 pub(crate) use digest::Digest;
 use files::{Member, Network};

@@ -4,7 +4,7 @@ const MAX_QUOTED_CHARS: usize = 64;
 const MAX_LISTED: usize = 8;
 
 /// `text` in quotes, cut short, with control characters escaped.
-pub(super) fn quote(text: &str) -> String {
+pub fn quote(text: &str) -> String {
     match text.char_indices().nth(MAX_QUOTED_CHARS) {
         Some((end, _)) => format!("{:?}... ({} bytes)", &text[..end], text.len()),
         None => format!("{text:?}"),

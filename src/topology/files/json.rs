@@ -44,7 +44,7 @@ pub fn read(path: &Path, limit_mib: u64) -> Result<Vec<u8>> {
 
 /// Windows tools save UTF-16, or UTF-8 with a byte-order mark. Bytes that are neither become
 /// NUL, which JSON forbids everywhere, so the parser reports their line and column.
-fn decode(bytes: &[u8]) -> Cow<'_, str> {
+pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, odd) = bytes.as_chunks();
         let units = pairs.iter().map(|&pair| unit(pair));

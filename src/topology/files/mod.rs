@@ -24,6 +24,7 @@ use jumar_tables::Chip;
 
 pub use discover::RootInfoFile;
 pub use error::{FileError, FileErrorKind};
+pub use json::decode as decode_text;
 pub(super) use rank_list::{Level, Member, NetType, PortGroup};
 pub use topo_file::TopoFile;
 pub(super) use topo_file::{Edge, End};
