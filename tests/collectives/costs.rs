@@ -159,7 +159,8 @@ fn assert_auto_is_near_the_best(preset: Preset, ranks: usize, collectives: &[Col
 
 #[test]
 fn auto_is_near_the_best_named_algorithm() {
-    assert_auto_is_near_the_best(Preset::Ascend950, 8, &[AllReduce, Broadcast]);
+    assert_auto_is_near_the_best(Preset::Ascend950, 8, &[AllReduce]);
+    assert_auto_is_near_the_best(Preset::Ascend950, 16, &[ReduceScatter]);
     assert_auto_is_near_the_best(Preset::Ascend910B, 16, &[AllToAll]);
 }
 
@@ -168,6 +169,7 @@ fn auto_is_near_the_best_named_algorithm() {
 fn auto_is_near_the_best_named_algorithm_for_every_collective() {
     for (preset, ranks) in [
         (Preset::Ascend950, 8),
+        (Preset::Ascend950, 16),
         (Preset::Ascend910B, 16),
         (Preset::Ascend910_93, 12),
     ] {

@@ -40,11 +40,11 @@ pub(crate) fn run(
         .map(|part| adapt(part.clone(), routes, buffers));
     let mut steps = interleave::interleave(&parts.collect::<Vec<_>>(), tuning.depth);
     let may_be_in_place = buffers != Buffers::Registered { in_place: false };
-    if tuning.signalling == Signalling::Direct {
-        steps = stagger::stagger(steps, routes, may_be_in_place);
-    }
     if tuning.has_lanes {
         steps = spread::spread(steps, routes, may_be_in_place);
+    }
+    if tuning.signalling == Signalling::Direct {
+        steps = stagger::stagger(steps, routes, may_be_in_place);
     }
     let in_place = buffers == Buffers::Registered { in_place: true };
     let plan = synchronise::synchronise(&steps, routes, in_place, tuning.signalling);
