@@ -108,6 +108,34 @@ fn ranks_keep_step_in_a_loop() {
     }
 }
 
+/// In `fast` a rank runs on as far as it can, so it would set a flag twice if any step let it.
+#[test]
+fn no_signal_is_lost_where_a_kernel_or_a_pass_has_one_step() {
+    let steps: [fn(&mut Builder<'_>); 3] = [|_| (), |k| k.barrier(), |k| k.meet_other_die()];
+    let mut rig = Rig::new(&[2, 2], Mode::Fast);
+    let runs = [0, 1, 0, 1, 0, 1].map(|die| Run {
+        die,
+        arguments: vec![5],
+    });
+    for rank in 0..4 {
+        for step in steps {
+            let count_passes = |k: &mut Builder<'_>| {
+                let (passes, count, one) = (k.value("passes"), k.inbox(0), k.variable(1));
+                k.repeat(passes, |k| {
+                    step(k);
+                    k.add(count, one);
+                });
+            };
+            let program = Program::build(rig.layout(rank), "count", count_passes).unwrap();
+            rig.launch(rank, &program, &runs);
+        }
+    }
+    rig.finish();
+    for share in rig.meshes.iter().flat_map(|mesh| mesh.shares()) {
+        assert_eq!(share.registers(Resource::Xn).unwrap()[0], 3 * 3 * 5);
+    }
+}
+
 fn layout(dims: &[usize]) -> Layout {
     Layout::first(Shape::new(0, dims).unwrap(), Layout::DEFAULT_LOOPS).unwrap()
 }

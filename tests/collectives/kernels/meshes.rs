@@ -55,6 +55,32 @@ fn launches_on_other_streams_keep_their_order() {
 }
 
 #[test]
+fn both_dies_wait_for_the_streams_earlier_work() {
+    const COUNT: usize = 1 << 18;
+    let mut rig = Rig::new(&[2, 2], Mode::sim(0));
+    let recipe = Call::new(Kind::AllGather, U8, COUNT).recipe();
+    let mut all = Vec::new();
+    for rank in 0..4 {
+        let upload = |value, len| rig.npus[rank].upload(&vec![value; len]).unwrap();
+        let (late, input, output) = (upload(1u8, COUNT), upload(2, COUNT), upload(3, 4 * COUNT));
+        let kernel = Kernel::new(rig.layout(rank), recipe).unwrap();
+        let runs = kernel.runs(&Buffers::new(input.all().span(), output.all().span()));
+        for _ in 0..20 {
+            rig.streams[rank]
+                .copy(&late, output.slice(..COUNT).unwrap())
+                .unwrap();
+        }
+        rig.streams[rank].copy(&late, &input).unwrap();
+        rig.launch(rank, kernel.program(), &runs.unwrap());
+        all.push((input, output));
+    }
+    rig.finish();
+    for (_, output) in &all {
+        assert!(output.to_vec::<u8>().unwrap() == [1; 4 * COUNT]);
+    }
+}
+
+#[test]
 fn the_exchange_waits_for_a_peer_and_refuses_what_is_not_its_match() {
     let (_machine, npus) = machine(&[2], Mode::Fast);
     let reserve = |rank: usize, loops| {
