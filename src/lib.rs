@@ -23,7 +23,7 @@ mod algorithms;
 pub mod ccu;
 mod collective;
 mod comm;
-mod plan;
+pub mod plan;
 pub mod testing;
 pub mod topology;
 
@@ -49,4 +49,5 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[doc = include_str!("../docs/ccu-kernels.md")]
 #[doc = include_str!("../docs/communicator.md")]
 #[doc = include_str!("../docs/pairs-and-groups.md")]
+#[doc = include_str!("../docs/plans.md")]
 struct Manual;

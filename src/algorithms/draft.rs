@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::plan::{Area, Goal, Layout, Move, Rank, Steps};
+use crate::plan::{Goal, Layout, Move, Rank, Steps};
 use crate::topology::{Dims, Topology};
 
 /// The most moves that a plan may have, over all ranks.
@@ -99,8 +99,7 @@ impl<'a> Draft<'a> {
 
     /// In a barrier, tells `to` all that `from` knows.
     pub(super) fn signal(&mut self, from: Rank, to: Rank) -> Built {
-        let end = |rank| Area::Scratch.of(rank, 0..0);
-        self.add(from, Move::copy(end(from), end(to)))
+        self.add(from, Move::signal(from, to))
     }
 
     /// Every rank, going round from `first`.

@@ -31,8 +31,8 @@ use indicatif::{BinaryBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use jumar::ErrorKind;
 use jumar::topology::Topology;
 
-pub use self::args::BenchArgs;
 use self::args::{Backend, Callers, PAIRWISE};
+pub use self::args::{BenchArgs, Buffers, parse_size, parse_type};
 use self::callers::{InProcess, Ranks};
 use self::case::{Case, is_batch};
 use self::measure::{Measured, measure};
@@ -58,6 +58,7 @@ enum Step<'a> {
 
 /// Prints a row for each size to `out`, as soon as it has been measured.
 pub fn run(args: &BenchArgs, out: &mut dyn Write) -> Result<()> {
+    let args = &args.with_plan()?;
     if args.backend == Backend::Vendor {
         return vendor::run(args, out);
     }

@@ -5,6 +5,7 @@ mod decode;
 mod doctor;
 mod exec;
 mod machine;
+mod plan;
 mod replay;
 mod topo;
 
@@ -19,6 +20,10 @@ use clap::Parser;
 enum Command {
     /// Time a collective over a range of sizes, and check its results
     Bench(bench::BenchArgs),
+    /// Build, check and show the plan that a collective would run
+    Plan(plan::PlanArgs),
+    /// Check a plan of your own
+    Check(plan::CheckArgs),
     /// Model a training step's time, from a SimAI workload file
     Replay(replay::ReplayArgs),
     /// Show a machine's ranks and links
@@ -40,6 +45,8 @@ fn main() -> ExitCode {
     let mut out = BufWriter::new(io::stdout().lock());
     let result = match Command::parse() {
         Command::Bench(args) => bench::run(&args, &mut out),
+        Command::Plan(args) => plan::run(&args, &mut out),
+        Command::Check(args) => plan::check(&args, &mut out),
         Command::Replay(args) => replay::run(&args, &mut out),
         Command::Topo(args) => topo::run(&args, &mut out),
         Command::Decode(args) => decode::run(&args, &mut out),

@@ -40,7 +40,8 @@ pub(super) struct Calls {
     varied: HashMap<(Key, Vec<Range<usize>>), Arc<Prepared>>,
     barrier: Option<Arc<Prepared>>,
     last_algorithm: Option<Arc<str>>,
-    menus: HashMap<(Goal, Buffers), Arc<Menu>>,
+    /// A V form has a menu of its own, since it never runs a user's plan.
+    menus: HashMap<(Collective, Goal, Buffers), Arc<Menu>>,
     /// By the address of the buffer.
     windows: HashMap<DeviceAddr, Arc<Registration>>,
     windows_opened: u32,
@@ -205,20 +206,27 @@ impl Calls {
             ranks: terms.ranks,
             root: facts.call.root as u32,
         };
-        let menu = match self.menus.entry((goal, facts.buffers)) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert(Menu::shared(Order {
-                topology: &member.topology,
-                selection: &member.selection,
-                costs: terms.costs,
-                goal,
-                buffers: facts.buffers,
-            })?),
-        };
         let size = Size {
             count: facts.count,
             element_bytes: facts.dtype.size(),
             scratch_bytes: terms.staging_bytes,
+        };
+        let selection = member.selection.for_call(facts.call, facts.buffers)?;
+        if let Some(choice) = selection.written(size) {
+            return choice;
+        }
+        let menu = match self
+            .menus
+            .entry((facts.call.collective, goal, facts.buffers))
+        {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(Menu::shared(Order {
+                topology: &member.topology,
+                selection: &selection,
+                costs: terms.costs,
+                goal,
+                buffers: facts.buffers,
+            })?),
         };
         menu.choose(size)
     }

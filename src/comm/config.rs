@@ -3,9 +3,14 @@
 use std::fmt;
 use std::time::Duration;
 
-use jumar_hal::DEFAULT_TIMEOUT;
+use jumar_hal::{Costs, DEFAULT_TIMEOUT};
 
+use crate::plan::CheckedPlan;
 use crate::topology::Dims;
+
+/// Small enough for the areas of a server's ranks to stay in a CPU's cache together.
+const MOCK_STAGING_BYTES: u64 = 1 << 20;
+const CHIP_STAGING_BYTES: u64 = 200 << 20;
 
 /// The settings of a [`Communicator`](crate::Communicator). All ranks must have the same, but for
 /// the timeout.
@@ -21,6 +26,9 @@ pub struct Config {
     /// Cuts the data into 1 to 32 segments, each a step behind the one before, so that an
     /// algorithm's phases overlap. By default each call takes the cheapest number.
     pub segments: Option<u32>,
+    /// Algorithms of your own. A call with a plan's collective, ranks and root runs that plan,
+    /// whatever `algorithm` says. V forms do not, and subgroups inherit none.
+    pub plans: Vec<CheckedPlan>,
     /// How ranks reach each other.
     pub transport: Transport,
     /// The size of the area through which plain buffers pass, piece by piece. By default 1 MiB on
@@ -50,10 +58,20 @@ impl Default for Config {
             algorithm: None,
             dims: None,
             segments: None,
+            plans: Vec::new(),
             transport: Transport::Auto,
             staging_bytes: None,
             timeout: DEFAULT_TIMEOUT,
         }
+    }
+}
+
+impl Config {
+    pub(crate) fn staging_bytes_on(&self, costs: Costs) -> u64 {
+        self.staging_bytes.unwrap_or(match costs.shared_cores {
+            Some(_) => MOCK_STAGING_BYTES,
+            None => CHIP_STAGING_BYTES,
+        })
     }
 }
 

@@ -15,10 +15,6 @@ use crate::lock;
 use crate::plan::{Rank, Selection};
 use crate::topology::Topology;
 
-/// Small enough for the areas of a server's ranks to stay in a CPU's cache together.
-const MOCK_STAGING_BYTES: u64 = 1 << 20;
-const CHIP_STAGING_BYTES: u64 = 200 << 20;
-
 pub(super) struct Member {
     pub(super) npu: Npu,
     pub(super) topology: Topology,
@@ -42,7 +38,7 @@ impl Member {
         config: &Config,
     ) -> Result<Self> {
         check_place(npu, topology, rank)?;
-        let selection = Selection::new(config, topology.ranks())?;
+        let selection = Selection::new(config, topology)?;
         let terms = terms(npu, topology, config, &selection)?;
         paths::check(topology, &npu.info().capabilities, terms.transport, rank)?;
         let timeout = config.timeout.max(Duration::from_secs(1));
@@ -128,11 +124,6 @@ fn terms(npu: &Npu, topology: &Topology, config: &Config, selection: &Selection)
         return Err(ErrorKind::Unsupported
             .because(format_args!("this {chip} has no {transport} transport")));
     }
-    let usual_staging = if info.costs.shared_cores.is_some() {
-        MOCK_STAGING_BYTES
-    } else {
-        CHIP_STAGING_BYTES
-    };
     Ok(Terms {
         ranks: topology.ranks() as u32,
         topology: topology.digest(),
@@ -140,7 +131,7 @@ fn terms(npu: &Npu, topology: &Topology, config: &Config, selection: &Selection)
         selection: selection.digest() as u32,
         transport: config.transport,
         can_map,
-        staging_bytes: config.staging_bytes.unwrap_or(usual_staging),
+        staging_bytes: config.staging_bytes_on(info.costs),
         costs: info.costs,
     })
 }

@@ -61,6 +61,17 @@ impl Accesses {
             })
     }
 
+    /// The further ranges, and the readers, that looking at `step` goes through.
+    pub(super) fn clutter(&self, step: Move) -> (usize, usize) {
+        let histories = step.ends().into_iter().flat_map(|end| {
+            let (buffer, range) = self.locate(step.segment, end);
+            self.buffers[buffer].overlapping(range).enumerate()
+        });
+        histories.fold((0, 0), |(ranges, readers), (index, (_, history))| {
+            (ranges + index.min(1), readers + history.readers.len())
+        })
+    }
+
     pub(super) fn add(&mut self, step: Move, event: Event) {
         let lane = step.lane;
         let access = Access { event, lane };

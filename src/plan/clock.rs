@@ -51,10 +51,14 @@ impl Clock {
         shared.is_some_and(|&time| time >= event.time) || self.recent.iter().any(covers)
     }
 
+    /// The same for clocks that share their bulk, while those live.
+    pub(super) fn bulk(&self) -> Option<*const Vec<u32>> {
+        self.shared.as_ref().map(Rc::as_ptr)
+    }
+
     /// Whether it plainly knows all that `other` does.
     pub(super) fn shares_all_of(&self, other: &Self) -> bool {
-        let pointer = |clock: &Self| clock.shared.as_ref().map(Rc::as_ptr);
-        pointer(self) == pointer(other) && other.recent.iter().all(|&event| self.knows(event))
+        self.bulk() == other.bulk() && other.recent.iter().all(|&event| self.knows(event))
     }
 
     pub(super) fn learn(&mut self, event: Event) {

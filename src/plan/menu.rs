@@ -157,6 +157,9 @@ impl Order<'_> {
 
     /// What the wanted algorithms make, or why none makes anything.
     fn sketches(&self) -> Result<Vec<(Arc<str>, Sketch)>> {
+        if let Some(own) = self.selection.plans.first() {
+            return Ok(vec![own.sketch(self.selection.depth)?]);
+        }
         let (wanted, is_chip) = (&self.selection.wanted, self.costs.shared_cores.is_none());
         let mut algorithms = wanted.algorithms();
         algorithms.retain(|algorithm| is_chip || *wanted != Wanted::Any || algorithm.suits_a_cpu());
@@ -249,7 +252,7 @@ impl Order<'_> {
 }
 
 /// The elements of each block that fit in scratch at once, if any do.
-fn piece_of(plan: &Plan, size: Size) -> Option<u64> {
+pub(super) fn piece_of(plan: &Plan, size: Size) -> Option<u64> {
     let Some(bytes) = size.scratch_bytes.checked_div(plan.all_scratch_chunks()) else {
         return Some(size.count);
     };

@@ -1,11 +1,14 @@
 //! Plans: who moves which chunk where, and which notifies order that.
 //!
-//! A plan has no addresses, types or sizes in bytes. An algorithm gives [`Steps`], passes rewrite
-//! them, the last pass adds notifies to make a [`Plan`], and the checker proves that.
-//!
-//! Ranks signal each other from their main lanes alone. Side lanes only move data: they fork at the
-//! start of a run of moves and join at its end. So order is known rank by rank, not lane by lane,
-//! which keeps building and checking near linear.
+//! Write an algorithm of your own with a [`Builder`], or load it with [`CheckedPlan::load`], and put
+//! it in [`Config::plans`](crate::Config::plans). A [`Request`] gives the plan that a call would run.
+
+// A plan has no addresses, types or sizes in bytes. An algorithm gives [`Steps`], passes rewrite
+// them, the last pass adds notifies to make a [`Plan`], and the checker proves that.
+//
+// Ranks signal each other from their main lanes alone. Side lanes only move data: they fork at the
+// start of a run of moves and join at its end. So order is known rank by rank, not lane by lane,
+// which keeps building and checking near linear.
 
 mod accesses;
 pub(crate) mod check;
@@ -15,14 +18,17 @@ pub(crate) mod menu;
 pub(crate) mod passes;
 mod routes;
 mod selection;
+mod user;
 
 use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Range;
 use std::sync::OnceLock;
 
+pub use check::{Property, Violation};
 pub(crate) use routes::Routes;
 pub(crate) use selection::Selection;
+pub use user::{Builder, CheckedPlan, LoadError, Request};
 
 use crate::Collective;
 
@@ -45,20 +51,27 @@ pub(crate) struct Goal {
 
 /// One of a rank's three buffers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Area {
+pub enum Area {
+    /// The send buffer, which is never written.
     Input,
+    /// The receive buffer.
     Output,
+    /// Room for whatever else a plan needs. It starts unwritten.
     Scratch,
 }
 
 /// Consecutive chunks of one buffer. All chunks of a plan are equally long, but the end of a block
 /// cuts off those of the input and the output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Chunks {
-    pub(crate) rank: Rank,
-    pub(crate) area: Area,
-    pub(crate) first: u32,
-    pub(crate) len: u32,
+pub struct Chunks {
+    /// Whose buffer it is.
+    pub rank: u32,
+    /// Which buffer it is.
+    pub area: Area,
+    /// Counted through all blocks of the buffer.
+    pub first: u32,
+    /// How many chunks there are.
+    pub len: u32,
 }
 
 /// `to = from`, or `to = op(to, from)`. At least one end is the issuing rank's own.
@@ -131,11 +144,14 @@ pub(crate) struct Plan {
 
 /// Where a call's buffers are, as far as that shapes its plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Buffers {
+pub enum Buffers {
     /// Peers cannot reach them. Each rank is in place or not as it likes.
     Plain,
     /// Peers read and write them.
-    Registered { in_place: bool },
+    Registered {
+        /// Whether the send and the receive buffer are one.
+        in_place: bool,
+    },
 }
 
 impl Plan {
@@ -244,17 +260,22 @@ impl Layout {
 }
 
 impl Area {
-    pub(crate) fn of(self, rank: Rank, range: Range<u32>) -> Chunks {
+    /// Some chunks of this buffer of `rank`.
+    pub fn of(self, rank: u32, range: Range<u32>) -> Chunks {
         Chunks {
             rank,
             area: self,
             first: range.start,
-            len: range.end - range.start,
+            len: range.end.saturating_sub(range.start),
         }
     }
 
-    pub(crate) fn at(self, rank: Rank, chunk: u32) -> Chunks {
-        self.of(rank, chunk..chunk + 1)
+    /// One chunk of this buffer of `rank`.
+    pub fn at(self, rank: u32, chunk: u32) -> Chunks {
+        Chunks {
+            len: 1,
+            ..self.of(rank, chunk..chunk)
+        }
     }
 }
 
@@ -289,6 +310,11 @@ impl Move {
 
     pub(crate) fn reduce(from: Chunks, to: Chunks) -> Self {
         Self::new(from, to, true)
+    }
+
+    /// In a barrier, tells `to` all that `from` knows.
+    pub(crate) fn signal(from: Rank, to: Rank) -> Self {
+        Self::copy(Area::Scratch.of(from, 0..0), Area::Scratch.of(to, 0..0))
     }
 
     /// Whether this and `next` could be one longer move.
@@ -343,6 +369,16 @@ impl fmt::Display for Chunks {
                 write!(f, "{area} chunks {first}..{end} of rank {rank}")
             }
         }
+    }
+}
+
+impl fmt::Display for Buffers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Plain => "plain buffers",
+            Self::Registered { in_place: false } => "registered buffers that are apart",
+            Self::Registered { in_place: true } => "registered buffers in place",
+        })
     }
 }
 

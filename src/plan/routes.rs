@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::collections::VecDeque;
 
 use super::{Move, Rank};
-use crate::topology::{Topology, Wire};
+use crate::topology::{Preset, Topology, Wire};
 
 /// Shortest paths over the usable links.
 pub(crate) struct Routes {
@@ -24,6 +24,13 @@ impl Routes {
         };
         let neighbours = |rank| topology.neighbours(rank).map(|peer| peer as Rank).collect();
         Self::new(topology, (0..ranks).map(neighbours).collect())
+    }
+
+    /// For a user's plan on no machine in particular: all ranks share links.
+    pub(crate) fn complete(ranks: u32) -> Self {
+        let any = Topology::preset(Preset::Ascend950, ranks as usize)
+            .expect("a plan has no more ranks than a preset can");
+        Self::new(&any, Vec::new())
     }
 
     /// For a connected graph of some of the topology's links.

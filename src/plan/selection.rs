@@ -2,10 +2,11 @@
 
 use jumar_hal::{ErrorKind, Result};
 
-use super::MAX_SEGMENTS;
-use crate::Config;
+use super::menu::{Choice, Size};
+use super::{Buffers, CheckedPlan, MAX_SEGMENTS};
 use crate::algorithms::Wanted;
-use crate::topology::{Digest, Dims};
+use crate::topology::{Digest, Dims, Topology};
+use crate::{Call, Config};
 
 /// An algorithm has at most two parts, each of which is cut into segments.
 const MAX_DEPTH: u32 = MAX_SEGMENTS / 2;
@@ -16,10 +17,13 @@ pub(crate) struct Selection {
     pub(crate) dims: Option<Dims>,
     /// The segments of each part, if the user says.
     pub(crate) depth: Option<u32>,
+    /// The user's own. A menu is made from what [`Self::for_call`] leaves of them.
+    pub(super) plans: Vec<CheckedPlan>,
 }
 
 impl Selection {
-    pub(crate) fn new(config: &Config, ranks: usize) -> Result<Self> {
+    pub(crate) fn new(config: &Config, topology: &Topology) -> Result<Self> {
+        let ranks = topology.ranks();
         let refuse = |why: String| Err(ErrorKind::InvalidArgument.because(why));
         if let Some(dims) = config
             .dims
@@ -43,7 +47,25 @@ impl Selection {
             wanted: config.algorithm.as_deref().unwrap_or("auto").parse()?,
             dims: config.dims.clone(),
             depth: config.segments,
+            plans: CheckedPlan::usable(&config.plans, topology)?,
         })
+    }
+
+    /// What is left for one call: at most one plan of the user's.
+    pub(crate) fn for_call(&self, call: Call, buffers: Buffers) -> Result<Self> {
+        let plans = CheckedPlan::pick(&self.plans, call, buffers)?
+            .into_iter()
+            .cloned()
+            .collect();
+        Ok(Self {
+            plans,
+            ..self.clone()
+        })
+    }
+
+    /// The plan that runs as written, if [`Self::for_call`] has left one.
+    pub(crate) fn written(&self, size: Size) -> Option<Result<Choice>> {
+        self.plans.first()?.as_written(size)
     }
 
     /// The same in every process that would pick the same plans.
@@ -52,6 +74,9 @@ impl Selection {
         digest.text(&self.wanted.name());
         digest.numbers(&[self.depth.unwrap_or(0)]);
         digest.numbers(self.dims.as_ref().map_or(&[], Dims::sizes));
+        for plan in &self.plans {
+            digest.numbers(&[plan.digest() as u32, (plan.digest() >> 32) as u32]);
+        }
         digest.finish()
     }
 }

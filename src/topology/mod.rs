@@ -50,6 +50,7 @@ pub use tree::Tree;
 pub use {files::decode_text, text::quote};
 
 pub(crate) use digest::Digest;
+pub(crate) use files::json;
 use files::{Member, Network};
 use graph::Graph;
 use reach::Reach;

@@ -6,6 +6,9 @@ mod costs;
 mod failures;
 mod kernels;
 mod network;
+mod own_plans;
+#[cfg(feature = "cli")]
+mod plan_command;
 mod property;
 mod reference;
 mod refusals;

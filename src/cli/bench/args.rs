@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::{ValueEnum, value_parser};
+use jumar::plan::CheckedPlan;
 use jumar::testing::Mode;
 use jumar::{Collective, Config, DataType, ReduceOp, Transport};
 
@@ -73,13 +74,18 @@ pub struct BenchArgs {
     #[arg(short, long, default_value = "sum")]
     #[arg(value_parser = |text: &str| parse_name(text, ReduceOp::ALL, ReduceOp::name))]
     op: ReduceOp,
-    /// The root of broadcast, reduce, scatter or gather
-    #[arg(short, long, value_name = "RANK", default_value_t = 0)]
+    /// The root of broadcast, reduce, scatter or gather [default: the plan's, else 0]
+    #[arg(short, long, value_name = "RANK")]
     #[arg(value_parser = value_parser!(u32))]
-    root: u32,
+    root: Option<u32>,
     #[arg(long, value_name = "NAME,..", default_value = AUTO, help = algorithm_help())]
     #[arg(value_delimiter = ',', value_parser = parse_algorithm)]
     algorithm: Vec<String>,
+    /// Check and run a plan of your own; it gives the default root and number of ranks
+    #[arg(long, value_name = "FILE", conflicts_with = "algorithm")]
+    plan: Option<PathBuf>,
+    #[arg(skip)]
+    checked_plan: Option<CheckedPlan>,
     /// Cut the data into 1 to 32 segments, so that an algorithm's phases overlap
     /// [default: the cheapest number]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_SEGMENTS))]
@@ -167,6 +173,27 @@ impl BenchArgs {
         self.callers.unwrap_or(Callers::Single)
     }
 
+    /// Loads `--plan`, and fills in what it implies.
+    pub(super) fn with_plan(&self) -> Result<Self> {
+        let mut args = self.clone();
+        let Some(path) = &self.plan else {
+            return Ok(args);
+        };
+        let root = self.root.map(|root| root as usize);
+        let plan = crate::plan::load_for(path, self.collective, root, &mut args.machine)?;
+        ensure!(
+            self.segments.is_none() || plan.buffers().is_none(),
+            "--segments: the programs of {} run as written",
+            path.display()
+        );
+        if self.backend == Backend::Vendor {
+            // There the devices or the launcher tell the ranks.
+            args.machine.ranks = self.machine.ranks;
+        }
+        (args.root, args.checked_plan) = (Some(plan.root() as u32), Some(plan));
+        Ok(args)
+    }
+
     /// How the mock is to run.
     pub(super) fn mode(&self) -> Result<Mode> {
         if !self.timing_only {
@@ -216,6 +243,7 @@ impl BenchArgs {
         let mut config = self.usual_config();
         config.algorithm = (algorithm != AUTO).then(|| algorithm.into());
         (config.dims, config.segments) = (self.machine.dims(), self.segments);
+        config.plans.extend(self.checked_plan.clone());
         config
     }
 
@@ -231,7 +259,14 @@ impl BenchArgs {
 
     /// A case for each size, from the smallest up. There is at least one.
     pub(super) fn cases(&self, ranks: usize) -> Result<Vec<Case>> {
-        let (collective, dtype, root) = (self.collective, self.datatype, self.root as usize);
+        let (collective, dtype, root) = (
+            self.collective,
+            self.datatype,
+            self.root.unwrap_or(0) as usize,
+        );
+        if let Some(plan) = &self.checked_plan {
+            crate::plan::check_ranks(plan, ranks)?;
+        }
         ensure!(
             root < ranks,
             "--root {root}: expected a rank from 0 to {}",
@@ -332,7 +367,7 @@ fn parse_algorithm(text: &str) -> jumar::Result<String> {
     }
 }
 
-fn parse_size(text: &str) -> Result<u64, &'static str> {
+pub fn parse_size(text: &str) -> Result<u64, &'static str> {
     let bytes = parse_size::Config::new().with_binary().parse_size(text);
     (bytes.ok())
         .filter(|bytes| (1..=MAX_BYTES).contains(bytes))
@@ -345,7 +380,7 @@ fn parse_factor(text: &str) -> Result<f64, &'static str> {
         .ok_or("expected a number above 1")
 }
 
-fn parse_type(text: &str) -> Result<DataType, String> {
+pub fn parse_type(text: &str) -> Result<DataType, String> {
     let own = DataType::ALL.iter().map(|&dtype| (dtype.name(), dtype));
     let names: Vec<_> = own.chain(TYPE_ALIASES.iter().copied()).collect();
     parse_name(text, &names, |(name, _)| name).map(|(_, dtype)| dtype)

@@ -3,20 +3,26 @@
 //! The safe API rests on this: no plan runs unproved. The checker runs the ranks' programs in one
 //! order that their notifies allow, with vector clocks for what holds in every such order.
 
+mod effort;
 mod order;
 #[cfg(test)]
 mod rounding;
+mod steps;
 #[cfg(test)]
 mod tests;
 mod values;
 
 use std::fmt;
 
+use self::effort::Effort;
+pub(super) use self::steps::check_steps;
 use super::{Area, Buffers, Chunks, MAX_LANES, Move, Op, Plan, Rank, Routes};
+use crate::Collective;
 
 /// What a plan must have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Property {
+#[non_exhaustive]
+pub enum Property {
     /// Chunks are in bounds and equally many, apart from each other, and reachable over a link.
     WellFormed,
     /// Every notify has as many waits as records.
@@ -40,8 +46,11 @@ pub(crate) enum Property {
 /// A property that a plan lacks, and where that shows.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
-pub(crate) struct Violation {
+pub struct Violation {
     pub(crate) property: Property,
+    rank: Option<Rank>,
+    step: Option<usize>,
+    chunks: Option<Chunks>,
     message: String,
 }
 
@@ -52,10 +61,71 @@ type Verdict<T = ()> = Result<T, Violation>;
 struct At(Rank, usize);
 
 impl Property {
-    fn fails<T>(self, message: impl fmt::Display) -> Verdict<T> {
+    pub(super) fn fails<T>(self, message: impl fmt::Display) -> Verdict<T> {
+        self.fails_at(None, None, message)
+    }
+
+    fn fails_at<T>(
+        self,
+        at: impl Into<Option<At>>,
+        chunks: impl Into<Option<Chunks>>,
+        message: impl fmt::Display,
+    ) -> Verdict<T> {
+        let (at, chunks) = (at.into(), chunks.into());
         Err(Violation {
             property: self,
+            rank: at.map(|at| at.0).or(chunks.map(|chunks| chunks.rank)),
+            step: at.map(|at| at.1),
+            chunks,
             message: message.to_string(),
+        })
+    }
+}
+
+impl Violation {
+    /// What the plan lacks.
+    pub fn property(&self) -> Property {
+        self.property
+    }
+
+    /// The rank whose operation is at fault, or else whose output is.
+    pub fn rank(&self) -> Option<u32> {
+        self.rank
+    }
+
+    /// From 0: the step of a [`Builder`](super::Builder), or the position in a rank's program.
+    pub fn step(&self) -> Option<usize> {
+        self.step
+    }
+
+    /// The chunks concerned, if the fault is about data.
+    pub fn chunks(&self) -> Option<Chunks> {
+        self.chunks
+    }
+
+    /// For a fault in what the passes made of a user's steps, whose positions are not the user's.
+    pub(super) fn after_passes(self, buffers: Buffers) -> Self {
+        let message = format!("once synchronised for {buffers}: {}", self.message);
+        Self {
+            step: None,
+            message,
+            ..self
+        }
+    }
+}
+
+impl fmt::Display for Property {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::WellFormed => "well-formed",
+            Self::Balanced => "balanced",
+            Self::Live => "live",
+            Self::NotifyReuse => "notify-reuse",
+            Self::RaceFree => "race-free",
+            Self::Initialised => "initialised",
+            Self::Correct => "correct",
+            Self::Contained => "contained",
+            Self::Composable => "composable",
         })
     }
 }
@@ -68,6 +138,44 @@ impl fmt::Display for At {
 
 /// Proves every [`Property`], for each way in which `buffers` lets ranks call.
 pub(crate) fn check(plan: &Plan, routes: &Routes, buffers: Buffers) -> Verdict {
+    check_with(plan, routes, buffers, Effort::UNLIMITED)
+}
+
+/// As [`check`], for a user's plan: in bounded time and memory, and for ranks that all share links.
+pub(super) fn check_foreign(plan: &Plan, buffers: Buffers) -> Verdict {
+    check_with(
+        plan,
+        &Routes::complete(plan.layout.goal.ranks),
+        buffers,
+        Effort::LIMITED,
+    )
+    .map_err(|mut violation| {
+        // A lost wait is easier to find by the data that it guarded.
+        let in_place = buffers == Buffers::Registered { in_place: true };
+        if violation.property == Property::Balanced
+            && let Err(effect) = order::run(plan, in_place, Effort::LIMITED)
+            && effect.chunks.is_some()
+        {
+            violation.message += &format!("; so {effect}");
+            violation.chunks = effect.chunks;
+        }
+        violation
+    })
+}
+
+/// All that depends on `routes`, for a plan that has passed [`check_foreign`].
+pub(super) fn check_links(plan: &Plan, routes: &Routes, buffers: Buffers) -> Verdict {
+    let in_place = false;
+    Form {
+        plan,
+        routes,
+        buffers,
+        in_place,
+    }
+    .check()
+}
+
+fn check_with(plan: &Plan, routes: &Routes, buffers: Buffers, effort: Effort) -> Verdict {
     let ways: &[bool] = match buffers {
         // No peer touches plain buffers, so each rank's choice matters to that rank alone.
         Buffers::Plain => &[false, true],
@@ -81,8 +189,8 @@ pub(crate) fn check(plan: &Plan, routes: &Routes, buffers: Buffers) -> Verdict {
             in_place,
         };
         form.check()?;
-        let moves = order::check(plan, in_place)?;
-        values::check(plan.layout, in_place, &moves)
+        let moves = order::check(plan, in_place, effort)?;
+        values::check(plan.layout, in_place, &moves, effort)
     })
 }
 
@@ -104,7 +212,10 @@ impl Form<'_> {
         for (rank, program) in (0..).zip(&self.plan.programs) {
             for (index, op) in program.iter().enumerate() {
                 let fault = match *op {
-                    Op::Move(step) => self.fault_in(rank, step),
+                    Op::Move(step) => {
+                        self.check_move(At(rank, index), step)?;
+                        None
+                    }
                     Op::Join => None,
                     Op::Record { to: peer, .. } | Op::Wait { from: peer, .. } if peer == rank => {
                         Some("a rank cannot signal itself".into())
@@ -114,12 +225,22 @@ impl Form<'_> {
                     }
                 };
                 if let Some(fault) = fault {
-                    return Property::WellFormed
-                        .fails(format_args!("{}: {fault}", At(rank, index)));
+                    let at = At(rank, index);
+                    return Property::WellFormed.fails_at(at, None, format_args!("{at}: {fault}"));
                 }
             }
         }
         Ok(())
+    }
+
+    fn check_move(&self, at: At, step: Move) -> Verdict {
+        let Some(fault) = self.fault_in(at.0, step) else {
+            return Ok(());
+        };
+        let end = self
+            .fault_at(at.0, step.from)
+            .map_or(step.to, |_| step.from);
+        Property::WellFormed.fails_at(at, end, format_args!("{at}: {fault}"))
     }
 
     fn unreachable(&self, rank: Rank, peer: Rank) -> Option<String> {
@@ -161,6 +282,7 @@ impl Form<'_> {
         let overlap = (source.rank, source.area) == (target.rank, target.area)
             && !super::clip(&source.range(), &target.range()).is_empty();
         let fault = match () {
+            () if layout.goal.collective == Collective::Barrier => "a barrier moves no data",
             () if from.len != to.len => "they differ in length",
             () if from.rank != rank && to.rank != rank => "both belong to other ranks",
             () if to.area == Area::Input => "an input is never written",
@@ -202,6 +324,6 @@ impl Form<'_> {
 /// reduced in one order everywhere. This expands all chunks, so it is for small plans.
 #[cfg(test)]
 pub(crate) fn gives_all_the_same_bits(plan: &Plan) -> bool {
-    let moves = order::check(plan, false);
+    let moves = order::check(plan, false, Effort::UNLIMITED);
     moves.is_ok_and(|moves| rounding::is_agreed(plan.layout, &moves))
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::{At, Property, Verdict};
+use super::effort::Held;
+use super::{At, Effort, Property, Verdict};
 use crate::Collective;
 use crate::plan::accesses::{Access, Accesses};
 use crate::plan::clock::{Clock, Event};
@@ -33,11 +34,17 @@ struct Run<'a> {
     /// The last access of each (visitor, owner).
     visits: BTreeMap<(Rank, Rank), (Event, Chunks)>,
     moves: Vec<(At, Move)>,
+    effort: Effort,
+    held: Held,
 }
 
 /// Gives the moves in an order that the plan allows. Any such order has the same result.
-pub(super) fn check(plan: &Plan, in_place: bool) -> Verdict<Vec<(At, Move)>> {
+pub(super) fn check(plan: &Plan, in_place: bool, effort: Effort) -> Verdict<Vec<(At, Move)>> {
     check_balance(plan)?;
+    run(plan, in_place, effort)
+}
+
+pub(super) fn run(plan: &Plan, in_place: bool, effort: Effort) -> Verdict<Vec<(At, Move)>> {
     let ranks = plan.programs.len();
     let mut run = Run {
         plan,
@@ -49,6 +56,8 @@ pub(super) fn check(plan: &Plan, in_place: bool) -> Verdict<Vec<(At, Move)>> {
         accesses: Accesses::new(plan.layout, in_place),
         visits: BTreeMap::new(),
         moves: Vec::new(),
+        effort,
+        held: Held::default(),
     };
     let mut runnable: Vec<Rank> = (0..ranks as Rank).rev().collect();
     while let Some(rank) = runnable.pop() {
@@ -87,10 +96,14 @@ fn check_balance(plan: &Plan) -> Verdict {
         ((more, Some(at)), (fewer, _)) if more > fewer => (at, "this record is never waited for"),
         (_, (_, at)) => (at.unwrap_or(At(to, 0)), "this wait never ends"),
     };
-    Property::Balanced.fails(format_args!(
-        "{at}: {fault}: {notify} from rank {from} to rank {to} has {} records and {} waits",
-        records.0, waits.0
-    ))
+    Property::Balanced.fails_at(
+        at,
+        None,
+        format_args!(
+            "{at}: {fault}: {notify} from rank {from} to rank {to} has {} records and {} waits",
+            records.0, waits.0
+        ),
+    )
 }
 
 impl Run<'_> {
@@ -120,6 +133,7 @@ impl Run<'_> {
                     return Ok(false);
                 };
                 flag.last_wait = Some(event);
+                self.held.release(&clock);
                 self.clocks[rank as usize].join(&clock);
             }
         }
@@ -134,23 +148,32 @@ impl Run<'_> {
         let clock = &self.clocks[at.0 as usize];
         let flag = self.flags.entry((at.0, to, notify)).or_default();
         if flag.set.is_some() || flag.last_wait.is_some_and(|wait| !clock.knows(wait)) {
-            return Property::NotifyReuse.fails(format_args!(
-                "{at}: {notify} of rank {to} may still be set, so this record can be lost"
-            ));
+            return Property::NotifyReuse.fails_at(
+                at,
+                None,
+                format_args!(
+                    "{at}: {notify} of rank {to} may still be set, so this record can be lost"
+                ),
+            );
         }
         if matches!(notify, Notify::Late(_)) && !clock.knows(Event::start(to)) {
-            return Property::Composable.fails(format_args!(
-                "{at}: rank {to} may still be waiting for {notify} in the collective before"
-            ));
+            return Property::Composable.fails_at(
+                at,
+                None,
+                format_args!(
+                    "{at}: rank {to} may still be waiting for {notify} in the collective before"
+                ),
+            );
         }
         flag.set = Some(clock.clone());
-        Ok(())
+        self.effort.hold(at, self.held.add(clock) * self.next.len())
     }
 
     fn access(&mut self, at: At, step: Move) -> Verdict {
         if self.in_place && self.plan.layout.is_idle_in_place(&step) {
             return Ok(());
         }
+        self.effort.access(at, &self.accesses, step)?;
         let At(rank, index) = at;
         let is_ordered =
             |event: Event| event.rank == rank || self.clocks[rank as usize].knows(event);
@@ -161,16 +184,22 @@ impl Run<'_> {
         let races = |&(_, other): &(_, Access)| !is_ordered(other.event) || is_beside(other);
         if let Some((end, other)) = self.accesses.conflicts(step).find(races) {
             let other = At(other.event.rank, other.event.index());
-            return Property::RaceFree.fails(format_args!("{at} races with {other} on {end}"));
+            return Property::RaceFree.fails_at(
+                at,
+                end,
+                format_args!("{at} races with {other} on {end}"),
+            );
         }
         if let Some(end) = step
             .ends()
             .into_iter()
             .find(|end| !is_ordered(Event::start(end.rank)))
         {
-            return Property::Contained.fails(format_args!(
-                "{at} may touch {end} before that rank has started"
-            ));
+            return Property::Contained.fails_at(
+                at,
+                end,
+                format_args!("{at} may touch {end} before that rank has started"),
+            );
         }
         let event = Event::after(rank, index);
         self.accesses.add(step, event);
@@ -200,10 +229,15 @@ impl Run<'_> {
         let cycle: Vec<_> = cycle
             .map(|rank| At(rank, self.next[rank as usize]).to_string())
             .collect();
-        Property::Live.fails(format_args!(
-            "deadlock: {} waits for rank {within}",
-            cycle.join(" waits for ")
-        ))
+        let at = At(within, self.next[within as usize]);
+        Property::Live.fails_at(
+            at,
+            None,
+            format_args!(
+                "deadlock: {} waits for rank {within}",
+                cycle.join(" waits for ")
+            ),
+        )
     }
 
     /// What each rank must know by the time that it finishes.
@@ -214,9 +248,11 @@ impl Run<'_> {
         for (&(visitor, owner), &(event, end)) in &self.visits {
             if !knows(owner, event) {
                 let at = At(visitor, event.index());
-                return Property::Contained.fails(format_args!(
-                    "{at} may touch {end} after that rank has finished"
-                ));
+                return Property::Contained.fails_at(
+                    at,
+                    end,
+                    format_args!("{at} may touch {end} after that rank has finished"),
+                );
             }
         }
         for (&(from, to, notify), flag) in &self.flags {
@@ -224,9 +260,13 @@ impl Run<'_> {
                 && !knows(from, wait)
             {
                 let at = At(to, wait.index());
-                return Property::Composable.fails(format_args!(
-                    "{at}: before this wait, rank {from} may finish and record {notify} again"
-                ));
+                return Property::Composable.fails_at(
+                    at,
+                    None,
+                    format_args!(
+                        "{at}: before this wait, rank {from} may finish and record {notify} again"
+                    ),
+                );
             }
         }
         Ok(())

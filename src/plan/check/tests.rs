@@ -1,7 +1,6 @@
 //! Planted faults that the checker must catch.
 
 use super::*;
-use crate::Collective;
 use crate::algorithms::Wanted;
 use crate::algorithms::tests::{PLANNED, TUNINGS, plan_for, preset};
 use crate::plan::{Goal, Layout, Notify};

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use rangemap::RangeMap;
 
-use super::{At, Property, Verdict};
+use super::{At, Effort, Property, Verdict};
 use crate::Collective;
 use crate::plan::{Area, Chunks, Layout, Move, Rank, clip};
 
@@ -58,7 +58,12 @@ impl Value {
     }
 }
 
-pub(super) fn check(layout: Layout, in_place: bool, moves: &[(At, Move)]) -> Verdict {
+pub(super) fn check(
+    layout: Layout,
+    in_place: bool,
+    moves: &[(At, Move)],
+    mut effort: Effort,
+) -> Verdict {
     if layout.goal.collective == Collective::Barrier {
         return Ok(());
     }
@@ -69,7 +74,7 @@ pub(super) fn check(layout: Layout, in_place: bool, moves: &[(At, Move)]) -> Ver
     for (segment, moves) in by_segment.into_iter().enumerate() {
         let mut memory = Memory::with_inputs(layout, in_place);
         let verdict = (moves.into_iter())
-            .try_for_each(|&(at, step)| memory.run(at, step))
+            .try_for_each(|&(at, step)| memory.run(at, step, &mut effort))
             .and_then(|()| (0..layout.goal.ranks).try_for_each(|rank| memory.check_output(rank)));
         verdict.map_err(|mut violation| {
             if layout.segments > 1 {
@@ -164,12 +169,12 @@ impl Memory {
         Ok(parts.map(seen).collect())
     }
 
-    fn run(&mut self, at: At, step: Move) -> Verdict {
-        let read = |memory: &Self, chunks| {
+    fn run(&mut self, at: At, step: Move, effort: &mut Effort) -> Verdict {
+        let mut read = |memory: &Self, chunks| {
             let unwritten = |gap| format!("{at} reads {gap}, which was never written");
-            memory
-                .read(chunks)
-                .or_else(|gap| Property::Initialised.fails(unwritten(gap)))
+            let parts = (memory.read(chunks))
+                .or_else(|gap| Property::Initialised.fails_at(at, gap, unwritten(gap)))?;
+            effort.spend(at, parts.len() - 1, 0).map(|()| parts)
         };
         if step.to.area == Area::Output {
             self.writes.push((at, step.to));
@@ -181,9 +186,11 @@ impl Memory {
                 && value.shift % i64::from(self.layout.chunks_per_block) != 0
             {
                 // The end of a block may cut such a chunk off.
-                return Property::Correct.fails(format_args!(
-                    "{at} puts data from elsewhere in a block into {to}"
-                ));
+                return Property::Correct.fails_at(
+                    at,
+                    to,
+                    format_args!("{at} puts data from elsewhere in a block into {to}"),
+                );
             }
             if !step.reduces {
                 self.write(to, value);
@@ -192,9 +199,11 @@ impl Memory {
             for (part, mut sum) in read(self, to)? {
                 let to = to.part(part);
                 if sum.shift != value.shift {
-                    return Property::Correct.fails(format_args!(
-                        "{at} reduces different chunks of the inputs into {to}"
-                    ));
+                    return Property::Correct.fails_at(
+                        at,
+                        to,
+                        format_args!("{at} reduces different chunks of the inputs into {to}"),
+                    );
                 }
                 sum.weight = sum.weight.wrapping_add(value.weight);
                 sum.inputs = sum.inputs.saturating_add(value.inputs);
@@ -205,7 +214,9 @@ impl Memory {
     }
 
     fn expect(&self, output: Chunks, wanted: Value) -> Verdict {
-        let unwritten = |gap| Property::Correct.fails(format_args!("{gap} is never written"));
+        let unwritten = |gap: Chunks| {
+            Property::Correct.fails_at(None, gap, format_args!("{gap} is never written"))
+        };
         let parts = self.read(output).or_else(unwritten)?;
         let Some((part, found)) = parts.into_iter().find(|&(_, value)| value != wanted) else {
             return Ok(());
@@ -229,6 +240,10 @@ impl Memory {
         let is_hit = |to: &Chunks| to.rank == output.rank && to.range().contains(&output.first);
         let last = self.writes.iter().rfind(|(_, to)| is_hit(to));
         let after = last.map_or(String::new(), |(at, _)| format!("after {at}, "));
-        Property::Correct.fails(format_args!("{after}{output} {fault}"))
+        Property::Correct.fails_at(
+            last.map(|&(at, _)| at),
+            output,
+            format_args!("{after}{output} {fault}"),
+        )
     }
 }

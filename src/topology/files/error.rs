@@ -19,7 +19,7 @@ pub enum FileErrorKind {
     Invalid,
 }
 
-/// A refused rank table or topology file. The message names the file, the place and the fault.
+/// A refused rank table, topology file or plan. The message names the file, the place and the fault.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub struct FileError {
     kind: FileErrorKind,
@@ -29,7 +29,7 @@ pub struct FileError {
 }
 
 impl FileError {
-    pub(super) fn new(kind: FileErrorKind, place: &str, problem: impl Into<String>) -> Self {
+    pub(crate) fn new(kind: FileErrorKind, place: &str, problem: impl Into<String>) -> Self {
         Self {
             kind,
             file: None,
@@ -38,7 +38,7 @@ impl FileError {
         }
     }
 
-    pub(super) fn in_file(self, file: &Path) -> Self {
+    pub(crate) fn in_file(self, file: &Path) -> Self {
         let file = Some(file.to_owned());
         Self { file, ..self }
     }

@@ -5,13 +5,15 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{FileError, FileErrorKind, Result};
-use crate::topology::text::quote;
+pub(crate) use crate::topology::text::quote;
 
 /// A value takes many times more memory than its text, so a limit on bytes is not enough.
 const MAX_VALUES: usize = 1 << 24;
+const MAX_CAUSE_CHARS: usize = 300;
 const HEAD_BYTES: u64 = 4096;
 
 fn unreadable(problem: String) -> FileError {
@@ -63,13 +65,22 @@ pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
 }
 
 pub fn parse(bytes: &[u8], limit_mib: u64) -> Result<Value> {
+    parse_counting(bytes, limit_mib, b",[{")
+}
+
+/// Straight into a type whose lists hold only lists and objects, so that those alone take memory.
+pub fn parse_as<T: DeserializeOwned>(bytes: &[u8], limit_mib: u64) -> Result<T> {
+    parse_counting(bytes, limit_mib, b"[{")
+}
+
+fn parse_counting<T: DeserializeOwned>(bytes: &[u8], limit_mib: u64, marks: &[u8]) -> Result<T> {
     check_size(bytes.len() as u64, limit_mib)?;
     let text = decode(bytes);
     if text.trim().is_empty() {
         let problem = "the file is empty; expected a JSON object";
         return Err(FileError::new(FileErrorKind::Syntax, "", problem));
     }
-    let mut value_starts = text.bytes().filter(|b| matches!(b, b',' | b'[' | b'{'));
+    let mut value_starts = text.bytes().filter(|b| marks.contains(b));
     if text.len() > MAX_VALUES && value_starts.nth(MAX_VALUES).is_some() {
         let problem = format!("the file has more than the limit of {MAX_VALUES} values");
         return Err(unreadable(problem));
@@ -84,7 +95,13 @@ fn syntax_error(text: &str, error: &serde_json::Error) -> FileError {
     let (before, rest) = line.split_at(line.floor_char_boundary(error.column().saturating_sub(1)));
     let column = before.chars().count() + 1;
     let message = error.to_string();
-    let cause = message.split(" at line ").next().unwrap_or_default();
+    let cause = message
+        .rsplit_once(" at line ")
+        .map_or(&*message, |(cause, _)| cause);
+    let place = format!("line {}, column {column}", error.line());
+    if error.is_data() {
+        return FileError::new(FileErrorKind::Invalid, &place, tidy(cause));
+    }
     let problem = if error.is_eof() {
         "the JSON ends too early; is the file cut off?".to_owned()
     } else if rest.starts_with('\0') {
@@ -98,6 +115,14 @@ fn syntax_error(text: &str, error: &serde_json::Error) -> FileError {
     } else {
         format!("not JSON: {cause}, at {}", quote(rest.trim_end()))
     };
-    let place = format!("line {}, column {column}", error.line());
     FileError::new(FileErrorKind::Syntax, &place, problem)
+}
+
+/// The parser's words, which quote the user's text whole and as it is.
+fn tidy(cause: &str) -> String {
+    let cause = cause.replace("u32", "an integer from 0 to 4294967295");
+    let shown = cause.chars().take(MAX_CAUSE_CHARS);
+    shown
+        .map(|char| if char.is_control() { '?' } else { char })
+        .collect()
 }

@@ -6,7 +6,7 @@ mod devices;
 mod discover;
 mod error;
 mod group_list;
-mod json;
+pub(crate) mod json;
 mod node;
 mod rank_list;
 mod server_list;

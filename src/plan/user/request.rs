@@ -1,0 +1,91 @@
+//! The plan that a call would run, found without any device.
+
+use jumar_hal::{Costs, DataType, ErrorKind, ReduceOp, Result};
+
+use super::limits::lack_of_plans;
+use super::{Body, CheckedPlan};
+use crate::plan::menu::{Menu, Order, Size};
+use crate::plan::{Buffers, Goal, Selection};
+use crate::topology::Topology;
+use crate::{Call, Collective, Config};
+
+/// A call, as far as it decides which plan runs.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Request {
+    /// A V form gets the plan that it shares with its uniform collective.
+    pub collective: Collective,
+    /// Ignored where the collective has none. By default 0.
+    pub root: usize,
+    /// By default registered and apart. Those of a V form or a barrier always count as plain.
+    pub buffers: Buffers,
+    /// By default `F32`.
+    pub dtype: DataType,
+    /// The elements in a block.
+    pub count: u64,
+    /// Those of the machine that would run it, as a device's `info` gives them.
+    pub costs: Costs,
+}
+
+impl Request {
+    /// A call with `count` elements a block, on devices with these `costs`.
+    pub fn new(collective: Collective, count: u64, costs: Costs) -> Self {
+        let buffers = Buffers::Registered { in_place: false };
+        Self {
+            collective,
+            root: 0,
+            buffers,
+            dtype: DataType::F32,
+            count,
+            costs,
+        }
+    }
+
+    /// Builds and checks the programs that a communicator with these settings would run.
+    pub fn plan(&self, topology: &Topology, config: &Config) -> Result<CheckedPlan> {
+        let call = Call::new(self.collective, ReduceOp::Sum, self.root);
+        let (collective, ranks) = (self.collective.uniform(), topology.ranks());
+        let is_pairwise = matches!(
+            self.collective,
+            Collective::AllToAllV | Collective::SendRecv
+        );
+        if let Some(why) = lack_of_plans(self.collective).filter(|_| is_pairwise) {
+            return Err(ErrorKind::Unsupported.because(why));
+        }
+        if call.root >= ranks {
+            return Err(ErrorKind::InvalidArgument.because(format_args!(
+                "the root is {}, but the last rank is {}",
+                call.root,
+                ranks - 1
+            )));
+        }
+        let (buffers, count, dtype) = match collective {
+            Collective::Barrier => (Buffers::Plain, 1, DataType::U8),
+            _ if collective != self.collective => (Buffers::Plain, self.count, self.dtype),
+            _ => (self.buffers, self.count, self.dtype),
+        };
+        let size = Size {
+            count: count.clamp(1, u64::MAX >> 8),
+            element_bytes: dtype.size(),
+            scratch_bytes: config.staging_bytes_on(self.costs),
+        };
+        let selection = Selection::new(config, topology)?.for_call(call, buffers)?;
+        let order = Order {
+            topology,
+            selection: &selection,
+            costs: self.costs,
+            goal: Goal {
+                collective,
+                ranks: ranks as u32,
+                root: call.root as u32,
+            },
+            buffers,
+        };
+        let choice =
+            (selection.written(size)).unwrap_or_else(|| Menu::shared(order)?.choose(size))?;
+        Ok(CheckedPlan::new(
+            choice.algorithm,
+            Body::Programs(choice.plan, buffers),
+        ))
+    }
+}
