@@ -163,7 +163,9 @@ impl Order<'_> {
         let (wanted, is_chip) = (&self.selection.wanted, self.costs.shared_cores.is_none());
         let mut algorithms = wanted.algorithms();
         algorithms.retain(|algorithm| is_chip || *wanted != Wanted::Any || algorithm.suits_a_cpu());
-        let lean = (LEAN_MOVES_PER_RANK * self.goal.ranks as usize).min(MAX_MOVES);
+        // On a chip many moves can pay, where they keep data off slow links.
+        let least = if is_chip { MOVES_PER_CHOICE / 3 } else { 0 };
+        let lean = (LEAN_MOVES_PER_RANK * self.goal.ranks as usize).clamp(least, MAX_MOVES);
         let mut excuse = Unfit::Collective;
         for max_moves in [lean, MAX_MOVES] {
             excuse = Unfit::Collective;
