@@ -3,6 +3,7 @@
 
 use jumar::Chip;
 
+use crate::abi::ccu::*;
 use crate::abi::constants::*;
 use crate::abi::roce::*;
 use crate::abi::runtime::*;
@@ -11,7 +12,7 @@ use crate::abi::{Addr, Callback, Char, Enum, Ptr};
 use crate::entry::Role::{Query, SetUp, Work};
 use crate::entry::{self, answer, enter};
 use crate::handles::Handle;
-use crate::hccp::{jetties, paths, ports, queue_pairs, rdma, segments, service, ub_posts};
+use crate::hccp::{ccu, jetties, paths, ports, queue_pairs, rdma, segments, service, ub_posts};
 use crate::refusal::ra;
 use crate::runtime::{
     contexts, copies, counts, devices, events, faults, memory, network, notifies, offers, sharing,
@@ -221,6 +222,16 @@ exports! {
             jetty: Handle, list: Ptr<SendWrData>, out: Ptr<SendWrResp>, count: u32, done: Ptr<u32>
         ) => ub_posts::post, Work;
         RaCtxUpdateCi(jetty: Handle, last: u16) => ub_posts::reclaim, Work;
+
+        RaTlvInit(info: Ptr<TlvInitInfo>, buffer_bytes: Ptr<u32>, out: Ptr<Handle>)
+            => ccu::open_line, SetUp(ra::OTHER_FAILED);
+        RaTlvDeinit(line: Handle) => ccu::close_line, Work;
+        RaTlvRequest(line: Handle, module: u32, sent: Ptr<TlvMsg>, answer: Ptr<TlvMsg>)
+            => ccu::request, Work;
+        RaCustomChannel(info: RaInfo, asked: Ptr<ChannelInfoIn>, answer: Ptr<ChannelInfoOut>)
+            => ccu::custom_channel, Work;
+        rtUbDevQueryInfo(query: Enum, info: Addr) => ccu::query_token, SetUp(DRIVER);
+        rtCCULaunch(info: Ptr<RtCcuTaskInfoT>, stream: Handle) => ccu::launch, Work;
     }
 
     on FAMILY_910 {

@@ -9,7 +9,7 @@
 //! | `entry` | what every call passes through: panics, refusals, warnings and planted failures |
 //! | `process` | this process's view of the machine |
 //! | `runtime` | contexts, memory, streams, notifies, events and the mapped path |
-//! | `hccp` | the network service: UB and RoCE |
+//! | `hccp` | the network service: UB, RoCE and the CCU |
 
 mod abi;
 mod entry;

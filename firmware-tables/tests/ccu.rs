@@ -305,3 +305,63 @@ fn words_have_their_fields_at_the_documented_bits() {
     let slot = [0x0809_0a0b_0c0d_0e0f, 0x0001_0203_0405_0607, path, 1 | 0x0100_0001 << 8 | 5 << 40, 1 << 17, 0, 0, 0];
     assert_eq!((entry.encode(), ChannelEntry::decode(&slot)), (Ok(slot), entry));
 }
+
+#[test]
+fn the_drivers_tables_have_their_fields_in_place() {
+    use jumar_tables::ccu::{Capacities, JettyContext, MissionContext, PortEntry, Resource, Token};
+
+    let whole = Capacities([0xc70f_7fff, 0x0bff_0bff, 0x05ff_03ff, 0x007f_007f, 0xf]);
+    assert_eq!(Capacities::whole(), whole);
+    assert_eq!((whole.count(Resource::Slice), whole.jetties()), (1536, 128));
+
+    let port = PortEntry {
+        first_jetty: 1024,
+        extra_jetties: 3,
+        first_context: 5,
+    };
+    let words = [0x0283_0400, 0, 0, 0, 0, 0, 0, 0];
+    assert_eq!(
+        (port.encode(), PortEntry::decode(&words)),
+        (Ok(words), port)
+    );
+    let contexts = [1023, 1024, 1027, 1028].map(|jetty| port.context_of(jetty));
+    assert_eq!(contexts, [None, Some(5), Some(8), None]);
+
+    let jetty = JettyContext {
+        doorbell: 0x1122_3344_5566_7788,
+        token: Token::new(0xabcde, 0x1234_5678),
+        pfe: 9,
+        die: 1,
+        first_block: 0xfe1,
+        blocks_log2: 5,
+    };
+    let words = [
+        jetty.doorbell,
+        0x5123_4567_8abc_de79,
+        1 << 60,
+        0xfe,
+        0,
+        0,
+        0,
+        0,
+    ];
+    assert_eq!(
+        (jetty.encode(), JettyContext::decode(&words)),
+        (Ok(words), jetty)
+    );
+
+    let mission = MissionContext {
+        die: 1,
+        status: 0x302,
+        at: 7,
+        start: 2,
+        end: 9,
+        valid: true,
+    };
+    let place = 7 << (69 - 64) | 9 << (85 - 64) | 2 << (101 - 64) | 1 << (118 - 64);
+    let words = [1 << 33 | 0x302 << 35, place, 0, 0, 0, 0, 0, 0];
+    assert_eq!(
+        (mission.encode(), MissionContext::decode(&words)),
+        (Ok(words), mission)
+    );
+}

@@ -1,19 +1,16 @@
 //! The vendor backend on the drop-in.
 
 use std::collections::BTreeSet;
-use std::{env, thread};
 
 use jumar::hal::vendor::Runtime;
 use jumar::hal::{Access, ConnectionConfig, ConnectionId, ErrorKind, Npu, Result};
 use serde_json::{Value, json};
 
 use crate::doctor::{JUMAR, findings, list};
-use crate::support::{exec, run};
+use crate::support::{again_under_exec, exec, is_under_exec, run};
 
-const CCU_LOADS: &str = "ccu::a_load_waits_for_the_launches_before_it";
-const CCU_WRITES: &str = "ccu::a_mission_writes_to_a_peer_and_signals_it";
 const ONLY_ON_THE_950: [&str; 5] = [
-    CCU_LOADS,
+    "ccu::a_load_waits_for_the_launches_before_it",
     "notifies::records_change_a_count",
     "notifies::a_count_wait_holds_until_its_condition",
     "notifies::a_count_wait_clears_as_asked",
@@ -86,14 +83,10 @@ fn the_950_conforms() {
         "experiments::rounding_in_a_transfer",
     ];
     let expected: [Expected; _] = [
-        (
-            "one device",
-            1,
-            &["control::a_device_without_ub_says_so", CCU_LOADS],
-        ),
+        ("one device", 1, &["control::a_device_without_ub_says_so"]),
         ("mapped within a server", 1, &reducing),
-        ("UB within a server", 1, &[CCU_WRITES]),
-        ("UB across servers", 8, &[CCU_WRITES]),
+        ("UB within a server", 1, &[]),
+        ("UB across servers", 8, &[]),
     ];
     conforms("--chip 950 --ranks 9", &expected);
 }
@@ -121,17 +114,12 @@ fn the_910_93_conforms() {
 
 /// Runs this test again under `exec`, where it does `body` and must cause no warning.
 fn on_drop_in(machine: &str, body: impl FnOnce(&dyn Fn(u32) -> Npu) -> Result<()>) {
-    const INSIDE: &str = "JUMAR_TEST_UNDER_EXEC";
-    if env::var_os(INSIDE).is_some() {
+    if is_under_exec() {
         let runtime = Runtime::load().unwrap();
         body(&|id| runtime.open(id).unwrap().npu().clone()).unwrap();
         return runtime.finalize().unwrap();
     }
-    let (mut command, test) = (exec(machine), thread::current());
-    command.env(INSIDE, "1").arg(env::current_exe().unwrap());
-    let outcome = run(command.args(["--exact", test.name().unwrap()]));
-    assert!(outcome.stdout.contains("1 passed"), "{}", outcome.stdout);
-    assert_eq!(outcome.expect(0).stderr, "");
+    assert_eq!(again_under_exec(machine, &[]).expect(0).stderr, "");
 }
 
 fn map(a: &Npu, b: &Npu) -> Result<[ConnectionId; 2]> {

@@ -2,6 +2,7 @@
 #![cfg(feature = "cli")]
 
 mod bench;
+mod ccu;
 mod command;
 mod conformance;
 mod doctor;

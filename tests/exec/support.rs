@@ -1,10 +1,10 @@
 //! Building C programs, and running them under `jumar exec`.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::LazyLock;
 use std::time::Duration;
+use std::{env, fs, thread};
 
 use tempfile::TempDir;
 
@@ -65,6 +65,23 @@ pub fn run(command: &mut Command) -> Outcome {
         stdout,
         stderr,
     }
+}
+
+const UNDER_EXEC: &str = "JUMAR_TEST_UNDER_EXEC";
+
+pub fn is_under_exec() -> bool {
+    env::var_os(UNDER_EXEC).is_some()
+}
+
+/// Runs this test again under `exec`, where it must pass.
+pub fn again_under_exec(machine: &str, variables: &[(&str, &str)]) -> Outcome {
+    let (mut command, test) = (exec(machine), thread::current());
+    command.env(UNDER_EXEC, "1").envs(variables.iter().copied());
+    command.arg(env::current_exe().unwrap());
+    let outcome = run(command.args(["--exact", test.name().unwrap()]));
+    let Outcome { stdout, stderr, .. } = &outcome;
+    assert!(stdout.contains("1 passed"), "{stdout}{stderr}");
+    outcome
 }
 
 impl Outcome {

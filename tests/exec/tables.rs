@@ -3,15 +3,6 @@
 use std::collections::HashSet;
 use std::fmt::Write;
 
-const CCU_FUNCTIONS: &[&str] = &[
-    "rtCCULaunch",
-    "rtUbDevQueryInfo",
-    "RaTlvInit",
-    "RaTlvDeinit",
-    "RaTlvRequest",
-    "RaCustomChannel",
-];
-
 pub struct Function {
     pub name: String,
     pub result: String,
@@ -43,7 +34,6 @@ fn rows(table: &str) -> Vec<Vec<String>> {
         .collect()
 }
 
-/// All but the CCU's.
 pub fn functions() -> Vec<Function> {
     let function = |row: Vec<String>| Function {
         name: row[1].clone(),
@@ -55,10 +45,7 @@ pub fn functions() -> Vec<Function> {
             .collect(),
         chips: row[5].to_lowercase().replace('_', "-"),
     };
-    let rows = rows("functions").into_iter();
-    rows.filter(|row| !CCU_FUNCTIONS.contains(&&*row[1]))
-        .map(function)
-        .collect()
+    rows("functions").into_iter().map(function).collect()
 }
 
 /// Group, name and value.
@@ -106,6 +93,8 @@ pub fn structs() -> Vec<Vec<Field>> {
     for (_, kind) in functions().iter().flat_map(|function| &function.parameters) {
         visit(kind, &rows, &mut found);
     }
+    // It is passed as a `void *`.
+    visit("rtMemUbTokenInfo", &rows, &mut found);
     found
 }
 

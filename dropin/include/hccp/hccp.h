@@ -2,6 +2,7 @@
 #ifndef JUMAR_HCCP_HCCP_H
 #define JUMAR_HCCP_HCCP_H
 
+#include "hccp_ccu.h"
 #include "hccp_roce.h"
 #include "hccp_ub.h"
 

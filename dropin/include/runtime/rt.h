@@ -1,4 +1,4 @@
-/* The runtime's internal calls: failure callbacks, notify addresses and doorbells. */
+/* The runtime's internal calls: failure callbacks, notify addresses, doorbells and the CCU. */
 #ifndef JUMAR_RUNTIME_RT_H
 #define JUMAR_RUNTIME_RT_H
 
@@ -63,6 +63,29 @@ typedef struct rtUbDbInfo_t {
     rtUbDbDetailInfo_t info[4];
 } rtUbDbInfo_t;
 
+typedef enum rtUbDevQueryCmd {
+    QUERY_PROCESS_TOKEN = 0,
+    QUERY_TYPE_BUFF = 1,
+} rtUbDevQueryCmd;
+
+typedef struct rtMemUbTokenInfo {
+    uint64_t va;
+    uint64_t size;
+    uint32_t tokenId;
+    uint32_t tokenValue;
+} rtMemUbTokenInfo;
+
+typedef struct rtCcuTaskInfo_t {
+    uint8_t dieId;
+    uint8_t missionId;
+    uint16_t timeout;
+    uint16_t instStartId;
+    uint16_t instCnt;
+    uint32_t key;
+    uint32_t argSize;
+    uint64_t args[13];
+} rtCcuTaskInfo_t;
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -72,6 +95,8 @@ int32_t rtOpenNetService(const rtNetServiceOpenArgs *args);
 int32_t rtGetDevResAddress(rtDevResInfo *resInfo, rtDevResAddrInfo *addrInfo);
 int32_t rtReleaseDevResAddress(rtDevResInfo *resInfo);
 int32_t rtUbDbSend(rtUbDbInfo_t *dbInfo, void *stm);
+int32_t rtUbDevQueryInfo(rtUbDevQueryCmd cmd, void *devInfo);
+int32_t rtCCULaunch(rtCcuTaskInfo_t *taskInfo, void *stm);
 int32_t rtRDMADBSend(uint32_t dbIndex, uint64_t dbInfo, void *stm);
 int32_t rtNotifyGetAddrOffset(void *notify, uint64_t *devAddrOffset);
 

@@ -52,6 +52,7 @@ bits! {
     reg_seg_flag { TOKEN_POLICY 0 + 3, ACCESS 5 + 6, TOKEN_ID_VALID 13 + 1 }
     import_seg_flag { MAPPING 7 + 1 }
     jfs_flag { ERROR_SUSPEND 1 + 1 }
+    cstm_jfs_flag { SQ_CSTM 0 + 1 }
     get_tp_cfg_flag { CTP 0 + 1, RTP 1 + 1, UBOE 3 + 1 }
     jfs_wr_flag {
         PLACE_ORDER 0 + 2, COMP_ORDER 2 + 1, FENCE 3 + 1, COMPLETE_ENABLE 5 + 1, INLINE_FLAG 6 + 1,

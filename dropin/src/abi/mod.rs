@@ -27,6 +27,7 @@ macro_rules! structs {
 }
 
 pub mod bits;
+pub mod ccu;
 pub mod constants;
 mod pointers;
 pub mod roce;

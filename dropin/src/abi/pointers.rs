@@ -36,6 +36,11 @@ impl Addr {
         self.0 >> 48 != 0
     }
 
+    /// For a `void *` whose type another argument gives.
+    pub fn cast<T>(self) -> Ptr<T> {
+        Ptr(self.0 as usize, PhantomData)
+    }
+
     /// Refuses what the host cannot dereference.
     pub fn check_host(self, name: &str) -> Result<()> {
         match self.0 {

@@ -4,17 +4,8 @@ use std::collections::BTreeSet;
 
 use jumar::Chip;
 
-use super::{bits, constants, roce, runtime, ub};
+use super::{bits, ccu, constants, roce, runtime, ub};
 use crate::exports::SIGNATURES;
-
-const CCU_FUNCTIONS: &[&str] = &[
-    "rtCCULaunch",
-    "rtUbDevQueryInfo",
-    "RaTlvInit",
-    "RaTlvDeinit",
-    "RaTlvRequest",
-    "RaCustomChannel",
-];
 
 pub struct Struct {
     pub name: &'static str,
@@ -60,7 +51,7 @@ fn number(text: &str) -> usize {
 #[test]
 fn structs_have_the_measured_sizes_and_offsets() {
     let rows = rows("types");
-    for it in [runtime::STRUCTS, ub::STRUCTS, roce::STRUCTS]
+    for it in [runtime::STRUCTS, ub::STRUCTS, roce::STRUCTS, ccu::STRUCTS]
         .into_iter()
         .flatten()
     {
@@ -139,12 +130,9 @@ fn spelled(measured: &str) -> String {
 }
 
 #[test]
-fn exports_are_the_measured_functions_but_the_ccus() {
+fn exports_are_the_measured_functions() {
     let mut measured = BTreeSet::new();
-    for row in rows("functions")
-        .iter()
-        .filter(|row| !CCU_FUNCTIONS.contains(&&*row[1]))
-    {
+    for row in rows("functions") {
         let parameters = row[3]
             .split("; ")
             .filter_map(|it| Some(spelled(it.split_once(": ")?.1)));
@@ -171,5 +159,5 @@ fn exports_are_the_measured_functions_but_the_ccus() {
     let exported: BTreeSet<_> = exported.collect();
     let differing = Vec::from_iter(exported.symmetric_difference(&measured));
     assert!(differing.is_empty(), "{differing:#?}");
-    assert_eq!(exported.len(), 111);
+    assert_eq!(exported.len(), 117);
 }

@@ -48,16 +48,18 @@ structs! {
     CqCreateInfo { _va: u64, id: u32, cqe_size: u32, _rest: [u64; 2] }
     CqInfoT { r#in: CqCreateAttr, out: CqCreateInfo }
 
+    JettyQueCfgEx { buff_size: u32, buff_va: u64 }
     QpCreateAttr {
         scq_handle: Handle, rcq_handle: Handle, _srq: u64, sq_depth: u32, _rq_depth: u32,
         transport_mode: Enum, _gap: u32, ub_mode: Enum, ub_jetty_id: u32, _flag: u32,
         ub_jfs_flag: u32, _token_id: u64, ub_token_value: u32, ub_priority: u8, _rnr_retry: u8,
-        ub_err_timeout: u8, _ring: [u64; 2], ub_ext_mode_pi_type: u8, _rest: [u32; 19],
+        ub_err_timeout: u8, ub_ext_mode_sq: JettyQueCfgEx, ub_ext_mode_pi_type: u8,
+        ub_ext_mode_cstm_flag: u32, _rest: [u32; 18],
     }
     QpKey { value: [u8; 64], size: u8 }
     QpCreateInfo {
         key: QpKey, _gap: [u32; 2], ub_id: u32, ub_sq_buff_va: u64, ub_wqebb_size: u64,
-        ub_db_addr: u64, _rest: [u64; 11],
+        ub_db_addr: u64, ub_db_token_id: u32, _rest: [u64; 10],
     }
     JettyImportExpCfg { tp_handle: u64, peer_tp_handle: u64, _rest: [u64; 10] }
     QpImportAttr {

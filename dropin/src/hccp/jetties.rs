@@ -6,25 +6,30 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use jumar::hal::net::Eid;
 use jumar::mock::{RawSendQueue, RegisterBlock};
 use jumar::tables::SLOT_BYTES;
+use jumar::tables::ccu::{self, JettyContext, Token};
 use jumar::tables::registers::{JETTY_DOORBELL_OFFSET, JETTY_PAGE_BYTES};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use super::check_unused;
+use super::segments::TOKEN_ID_SHIFT;
+use super::{Hccp, check_unused};
 use crate::abi::Ptr;
+use crate::abi::bits::cstm_jfs_flag::SQ_CSTM;
 use crate::abi::bits::jfs_flag::ERROR_SUSPEND;
 use crate::abi::constants::*;
 use crate::abi::ub::{CqInfoT, QpCreateAttr, QpCreateInfo, QpImportInfoT};
 use crate::handles::{Handle, named};
-use crate::process::Process;
+use crate::process::{Device, Process};
 use crate::refusal::{Result, one_of, refuse, within};
 
 const KEY_MAGIC: [u8; 8] = *b"jumar-jt";
 const BLOCKS_PER_DEPTH: u32 = 4;
 const MIN_BLOCKS: u32 = 64;
+const MIN_CCU_BLOCKS: u32 = 16;
 
 /// The mock gives each jetty completions of its own, so this holds none.
 pub struct CompletionQueue {
     pub(super) port: Handle,
+    is_for_ccu: bool,
 }
 
 pub struct Jetty {
@@ -34,6 +39,17 @@ pub struct Jetty {
     /// Blocks ever filled, and those of them that the program has reclaimed.
     pub(super) posted: u64,
     pub(super) reclaimed: u64,
+    pub(super) ccu: Option<CcuJetty>,
+}
+
+/// A jetty that a CCU die drives.
+pub(super) struct CcuJetty {
+    device: usize,
+    pub die: u8,
+    pub id: u16,
+    blocks: u32,
+    doorbell: u64,
+    token: Token,
 }
 
 pub struct RemoteJetty {
@@ -65,6 +81,55 @@ fn digest(token_value: u32) -> u64 {
     hasher.finish()
 }
 
+impl CcuJetty {
+    pub(super) fn matches(&self, context: &JettyContext) -> bool {
+        (context.doorbell, context.token) == (self.doorbell, self.token)
+            && 1 << context.blocks_log2 == self.blocks
+            && u32::from(context.first_block) + self.blocks <= ccu::WQE_BLOCKS.into()
+    }
+}
+
+impl Hccp {
+    pub(super) fn ccu_jetties(&self, device: &Device) -> impl Iterator<Item = &CcuJetty> {
+        let all = self.jetties.values().filter_map(|jetty| jetty.ccu.as_ref());
+        all.filter(|jetty| jetty.device == device.index)
+    }
+
+    /// The die in whose window a new CCU jetty has its ring.
+    fn die_of_jetty(&self, device: &Device, attr: &QpCreateAttr) -> Result<u8> {
+        let (id, ring, first) = (attr.ub_jetty_id, attr.ub_ext_mode_sq, ccu::FIRST_JETTY);
+        within(
+            "jettyId",
+            id,
+            first.into()..=(first + ccu::JETTIES - 1).into(),
+        )?;
+        one_of("sqCstm", SQ_CSTM.of(attr.ub_ext_mode_cstm_flag), &[1])?;
+        let blocks = attr.sq_depth * BLOCKS_PER_DEPTH;
+        within(
+            "the ring's blocks",
+            blocks,
+            MIN_CCU_BLOCKS..=ccu::WQE_BLOCKS.into(),
+        )?;
+        one_of("buffSize", ring.buff_size, &[blocks * SLOT_BYTES as u32])?;
+        let start = ccu::ring_offset(id as u16 - first);
+        let mut dies = (0..).zip(self.ccu_dies(device)?);
+        let Some((die, _)) = dies.find(|(_, die)| die.window().addr.0 + start == ring.buff_va)
+        else {
+            refuse!(
+                Invalid,
+                "buffVa is not at offset {start:#x} of a die's window"
+            );
+        };
+        if self
+            .ccu_jetties(device)
+            .any(|it| (it.die, it.id.into()) == (die, id))
+        {
+            refuse!(InUse, "CCU die {die} has a jetty {id} already");
+        }
+        Ok(die)
+    }
+}
+
 pub fn create_completion_queue(
     process: &Process,
     port: Handle,
@@ -75,14 +140,17 @@ pub fn create_completion_queue(
     hccp.ports.get(port)?;
     let (mut both, out) = (info.read("info")?, handle.out("cqHandle")?);
     within("depth", both.r#in.depth, 64..=32768)?;
-    if both.r#in.ub_mode != JFC_MODE_STARS_POLL {
+    let is_for_ccu = both.r#in.ub_mode == JFC_MODE_CCU_POLL;
+    if !is_for_ccu && both.r#in.ub_mode != JFC_MODE_STARS_POLL {
         refuse!(
             Unsupported,
-            "mode is {}, but the mock has only JFC_MODE_STARS_POLL",
+            "mode is {}, but the mock has only JFC_MODE_STARS_POLL and JFC_MODE_CCU_POLL",
             both.r#in.ub_mode
         );
     }
-    let handle = hccp.completion_queues.add(CompletionQueue { port });
+    let handle = hccp
+        .completion_queues
+        .add(CompletionQueue { port, is_for_ccu });
     (both.out.id, both.out.cqe_size) = (handle.serial() as u32, SLOT_BYTES as u32);
     out.set(handle);
     info.write("info", both)
@@ -121,20 +189,27 @@ pub fn create(
         handle.out("qpHandle")?,
     );
     let completion_queues = [attr.scq_handle, attr.rcq_handle];
+    let is_for_ccu = attr.ub_mode == JETTY_MODE_CCU;
     for queue in completion_queues {
-        hccp.check_port(
-            port,
-            "completion queue",
-            hccp.completion_queues.get(queue)?.port,
-        )?;
+        let queue = hccp.completion_queues.get(queue)?;
+        hccp.check_port(port, "completion queue", queue.port)?;
+        if queue.is_for_ccu != is_for_ccu {
+            refuse!(
+                Invalid,
+                "JETTY_MODE_CCU and JFC_MODE_CCU_POLL go only with each other"
+            );
+        }
     }
     one_of("transportMode", attr.transport_mode, &[CONN_RM])?;
     one_of(
         "mode",
         attr.ub_mode,
-        &[JETTY_MODE_URMA_NORMAL, JETTY_MODE_USER_CTL_NORMAL],
+        &[
+            JETTY_MODE_URMA_NORMAL,
+            JETTY_MODE_CCU,
+            JETTY_MODE_USER_CTL_NORMAL,
+        ],
     )?;
-    one_of("jettyId", attr.ub_jetty_id, &[0])?;
     within(
         "sqDepth",
         attr.sq_depth,
@@ -148,6 +223,10 @@ pub fn create(
             "the mock's jetties need errorSuspend 1 and piType 0"
         );
     }
+    let die = match is_for_ccu {
+        true => Some(hccp.die_of_jetty(&device, &attr)?),
+        false => one_of("jettyId", attr.ub_jetty_id, &[0]).map(|()| None)?,
+    };
     let blocks = (attr.sq_depth * BLOCKS_PER_DEPTH)
         .next_power_of_two()
         .max(MIN_BLOCKS);
@@ -166,6 +245,18 @@ pub fn create(
     let doorbell = u64::from(ring.id) * JETTY_PAGE_BYTES + JETTY_DOORBELL_OFFSET;
     let pages = device.raw.register_span(RegisterBlock::Jetties);
     made.ub_db_addr = pages.map_or(0, |pages| pages.addr.offset(doorbell).0);
+    let ccu = die.map(|die| CcuJetty {
+        device: device.index,
+        die,
+        id: attr.ub_jetty_id as u16,
+        blocks: attr.sq_depth * BLOCKS_PER_DEPTH,
+        doorbell: made.ub_db_addr,
+        token: Token::new(ring.id, attr.ub_token_value),
+    });
+    if is_for_ccu {
+        (made.ub_id, made.ub_sq_buff_va) = (attr.ub_jetty_id, attr.ub_ext_mode_sq.buff_va);
+        made.ub_db_token_id = ring.id << TOKEN_ID_SHIFT;
+    }
     info.set(made);
     out.set(hccp.jetties.add(Jetty {
         port,
@@ -173,6 +264,7 @@ pub fn create(
         ring,
         posted: 0,
         reclaimed: 0,
+        ccu,
     }));
     Ok(())
 }

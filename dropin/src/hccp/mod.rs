@@ -1,5 +1,7 @@
 //! HCCP, the network service of a device. Its calls need no context.
 
+pub mod ccu;
+mod ccu_commands;
 pub mod jetties;
 pub mod paths;
 pub mod ports;
@@ -35,6 +37,7 @@ pub struct Hccp {
     segments: Table<segments::Segment>,
     remote_segments: Table<segments::RemoteSegment>,
     requests: Table<paths::Request>,
+    lines: Table<ccu::Line>,
 
     nics: Table<rdma::Nic>,
     regions: Table<rdma::Region>,
@@ -59,12 +62,13 @@ fn remote_access(may_read: bool, may_write: bool) -> Option<Access> {
     }
 }
 
-/// A range of the device's memory or of its notifies.
+/// A range of the device's memory, of its notifies or of a CCU die's window.
 fn registrable(process: &Process, device: &Device, addr: u64, len: u64) -> Result<Span> {
     let span = DeviceAddr(addr).span(len);
     let tables = [RegisterBlock::Notifies, RegisterBlock::CountingNotifies].into_iter();
     match tables
         .filter_map(|block| device.raw.register_span(block))
+        .chain(device.raw.ccu_windows())
         .any(|table| table.overlaps(span))
     {
         true => Ok(span),

@@ -52,7 +52,7 @@ impl Port {
 }
 
 impl Hccp {
-    fn device_in(&self, process: &Process, info: RaInfo) -> Result<Device> {
+    pub(super) fn device_in(&self, process: &Process, info: RaInfo) -> Result<Device> {
         one_of("mode", info.mode, &[NETWORK_OFFLINE])?;
         self.device(process, info.phy_id)
     }

@@ -1,23 +1,24 @@
 //! Memory that is registered for UB, or imported from a peer.
 
 use jumar::hal::{Access, Span};
+use jumar::tables::ccu::Token;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use super::{check_unused, registrable, remote_access};
+use super::{Hccp, check_unused, registrable, remote_access};
 use crate::abi::Ptr;
 use crate::abi::bits::import_seg_flag::MAPPING;
 use crate::abi::bits::reg_seg_flag::{ACCESS, TOKEN_ID_VALID, TOKEN_POLICY};
 use crate::abi::constants::*;
 use crate::abi::ub::{HccpTokenId, MemRegInfo, MrImportInfoT, MrRegInfoT};
 use crate::handles::{Handle, named};
-use crate::process::Process;
+use crate::process::{Device, Process};
 use crate::refusal::{Result, one_of, refuse};
 use crate::runtime::memory::PAGE;
 
 const KEY_MAGIC: [u8; 12] = *b"jumar-memory";
 /// A descriptor's token id is 20 bits wide, and the calls give it shifted by 8.
 const TOKEN_ID_MASK: u32 = (1 << 20) - 1;
-const TOKEN_ID_SHIFT: u32 = 8;
+pub(super) const TOKEN_ID_SHIFT: u32 = 8;
 
 pub struct TokenId {
     pub(super) port: Handle,
@@ -29,6 +30,7 @@ pub struct Segment {
     span: Span,
     /// The mock's key, of which descriptors carry a part as the token id.
     region: u32,
+    token_value: u32,
 }
 
 pub struct RemoteSegment {
@@ -54,6 +56,15 @@ named!(
 impl Segment {
     pub(super) fn token_id(&self) -> u32 {
         self.region & TOKEN_ID_MASK
+    }
+}
+
+impl Hccp {
+    pub(super) fn is_registered(&self, device: &Device, span: Span, token: Token) -> bool {
+        self.segments.values().any(|segment| {
+            Token::new(segment.token_id(), segment.token_value) == token
+                && device.raw.registered(segment.region) == Some(span)
+        })
     }
 }
 
@@ -138,6 +149,7 @@ pub fn register(
         token,
         span,
         region,
+        token_value: attr.ub_token_value,
     };
     let key = Key {
         magic: KEY_MAGIC,

@@ -181,6 +181,10 @@ pub fn detach(process: &Process, config: Ptr<RaInitConfig>) -> Result<()> {
     let index = hccp.device(process, config.read("config")?.phy_id)?.index;
     let users = [
         (
+            "a TLV handle",
+            hccp.lines.values().any(|line| line.device.index == index),
+        ),
+        (
             "a UB context",
             hccp.ports.values().any(|port| port.device.index == index),
         ),

@@ -103,6 +103,9 @@ impl Hccp {
 
     /// The blocks of one request, if it were the next in the ring.
     fn encode(&self, jetty: &Jetty, request: &SendWrData) -> Result<Vec<Slot>> {
+        if jetty.ccu.is_some() {
+            refuse!(Invalid, "only the CCU posts on a jetty of JETTY_MODE_CCU");
+        }
         let (target, flags) = (
             self.remote_jetties.get(request.ub_rem_qp_handle)?,
             request.ub_flags,

@@ -44,6 +44,8 @@ fn code_of(kind: ErrorKind, status: FaultStatus) -> i32 {
     match status {
         FaultStatus::Ub(ub::Status::AckTimeout) => ACL_ERROR_RT_LINK_ERROR,
         FaultStatus::Ub(ub::Status::RemoteAccess) => ACL_ERROR_RT_SUSPECT_REMOTE_ERROR,
+        FaultStatus::Ccu { .. } if kind == ErrorKind::Timeout => ACL_ERROR_RT_CCU_TIMEOUT,
+        FaultStatus::Ccu { .. } => ACL_ERROR_RT_CCU_EXCEPTION,
         _ if kind == ErrorKind::Timeout => match failed {
             Some(sqe_type::NOTIFY_WAIT) => ACL_ERROR_RT_WAIT_TIMEOUT,
             _ => ACL_ERROR_RT_TASK_TIMEOUT,

@@ -14,6 +14,7 @@
 mod arithmetic;
 mod channel;
 mod codec;
+mod contexts;
 mod instruction;
 mod launch;
 pub(crate) mod layout;
@@ -21,6 +22,10 @@ mod loops;
 mod text;
 
 pub use channel::{ChannelEntry, Token};
+pub use contexts::{
+    Capacities, FIRST_JETTY, JETTIES, JettyContext, MissionContext, PORTS, PortEntry, WQE_BLOCKS,
+    ring_offset,
+};
 pub use instruction::{
     Combine, Flags, Gsa, Instruction, Memory, Place, Reduce, Slice, Transfer, Wait, Xn,
 };

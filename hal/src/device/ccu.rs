@@ -15,7 +15,8 @@ pub struct CcuDie {
     pub window: DeviceAddr,
     /// What a launch entry must carry. The backend adds it to a [`Task::Ccu`](crate::Task::Ccu).
     pub key: u32,
-    /// The ids that programs may use. A resource can have gaps.
+    /// The ids that programs may use. A resource can have gaps, and a die that is out of order
+    /// has none.
     pub usable: Vec<(Resource, Range<u16>)>,
 }
 

@@ -47,6 +47,12 @@ impl Npu {
         &self.tp_manager
     }
 
+    /// For a backend that puts the safe layer on one device several times.
+    pub(crate) fn with_ccu_ledger(mut self, ledger: &Arc<Mutex<Ledger>>) -> Self {
+        self.ccu_ledger = Arc::clone(ledger);
+        self
+    }
+
     pub(crate) fn ccu_ledger(&self) -> &Mutex<Ledger> {
         &self.ccu_ledger
     }

@@ -9,7 +9,9 @@ use jumar_hal::{
     Ccu, CcuDie, ConnectionId, Device, DeviceAddr, Error, ErrorKind, Exported, FaultStatus, Result,
     Span,
 };
-use jumar_tables::ccu::{self, ChannelEntry, INSTRUCTION_BYTES, Launch, Resource, Token};
+use jumar_tables::ccu::{
+    self, ChannelEntry, INSTRUCTION_BYTES, Launch, MissionContext, Resource, Token,
+};
 
 use super::Driver;
 use super::connections::Wire;
@@ -117,6 +119,32 @@ impl Driver {
         self.with_die(die, |_, tables| {
             tables.set_channel(channel, entry);
             Ok(())
+        })
+    }
+
+    pub(crate) fn mission_context(&self, die: u8, mission: u8) -> Result<[u64; 8]> {
+        let id = check_ids(Resource::Mission, mission.into(), 1)?.start;
+        self.with_die(die, |_, tables| {
+            let (mission, map) = (&tables.missions[id], &self.platform.map);
+            let status = mission.status.load(Acquire) as u16;
+            let at = if status == 0 {
+                &mission.pc
+            } else {
+                &mission.stopped_at
+            };
+            let [at, start, end] =
+                [at, &mission.range[0], &mission.range[1]].map(|id| id.load(Relaxed) as u16);
+            let valid = map.mission_runner(mission.holder.load(Acquire)).is_some();
+            MissionContext {
+                die,
+                status,
+                at,
+                start,
+                end,
+                valid,
+            }
+            .encode()
+            .map_err(refusal)
         })
     }
 

@@ -2,7 +2,7 @@
 
 use jumar_hal::{Ccu, Device, DeviceAddr, Result, Span};
 use jumar_tables::ccu::WINDOW_BYTES;
-use jumar_tables::{SLOT_BYTES, slot_from_bytes};
+use jumar_tables::{SLOT_BYTES, slot_from_bytes, slot_to_bytes};
 
 use super::RawDevice;
 use crate::map::ccu_window;
@@ -22,7 +22,15 @@ impl RawDevice {
             .write_channel(die, channel, slot_from_bytes(entry))
     }
 
-    pub(super) fn ccu_windows(&self) -> impl Iterator<Item = Span> {
+    /// The context of a mission of the open CCU, as [`MissionContext`] reads it.
+    ///
+    /// [`MissionContext`]: jumar_tables::ccu::MissionContext
+    pub fn read_ccu_mission(&self, die: u8, mission: u8) -> Result<[u8; SLOT_BYTES]> {
+        Ok(slot_to_bytes(&self.driver.mission_context(die, mission)?))
+    }
+
+    /// The windows of its dies.
+    pub fn ccu_windows(&self) -> impl Iterator<Item = Span> {
         let dies = 0..self.driver.info().capabilities.ccu_dies;
         dies.map(|die| DeviceAddr(ccu_window(die)).span(WINDOW_BYTES))
     }

@@ -135,6 +135,8 @@ impl Device {
         let can = &info.capabilities;
         let mut capabilities = Vec::from_iter(reducing("copies", can.copy_reduces));
         capabilities.extend(can.counting_notifies.then(|| plain("counting notifies")));
+        let ccu = "a CCU on each of two dies, if no other process or library has it";
+        capabilities.extend((can.ccu_dies > 0).then(|| plain(ccu)));
         for (name, path) in [("mapped", can.mapped), ("UB", can.ub), ("RoCE", can.roce)] {
             capabilities.extend(path.iter().flat_map(|path| of_path(name, path)));
         }

@@ -73,6 +73,7 @@ impl Mission {
         self.range[1].store(start + u32::from(launch.count), Relaxed);
         self.pc.store(start, Relaxed);
         self.spins.store(0, Relaxed);
+        self.status.store(0, Relaxed);
         self.instances.store(0, Relaxed);
     }
 }
