@@ -1,6 +1,7 @@
 //! CCU programs on the vendor backend, through the drop-in.
 #![allow(unsafe_code)]
 
+use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -8,10 +9,11 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 use std::{env, thread};
 
+use jumar::ccu::{Arithmetic, Buffers, Kernel, Kind, Layout, Mesh, Recipe, Shape};
 use jumar::hal::ccu::{Channel, Launch, Resource, Share};
 use jumar::hal::net::{Connection, ConnectionState, LinkProtocol, Path, UbContext};
 use jumar::hal::vendor::Runtime;
-use jumar::hal::{ErrorKind, Exported, FaultStatus, Npu, Result};
+use jumar::hal::{DataType, ErrorKind, Exported, FaultStatus, Npu, ReduceOp, Result};
 use jumar::tables::ccu::{Flags, Gsa, Instruction, Memory, Place, Transfer, Wait, Xn};
 
 use crate::support::{PATIENCE, Program, again_under_exec, is_under_exec};
@@ -242,6 +244,83 @@ fn a_fault_names_its_die_and_its_instruction() -> Result<()> {
         assert!(error.to_string().contains(&place), "{error}");
     }
     Ok(())
+}
+
+fn run_kernels(dims: &[usize], kinds: &[Kind]) -> Result<()> {
+    const COUNT: usize = 30_001;
+    let ranks = dims.iter().product();
+    let (npus, mut links) = (Vec::from_iter((0..ranks).map(open)), BTreeMap::new());
+    for (a, b) in (0..ranks).flat_map(|a| (0..a).map(move |b| (a, b))) {
+        let (mut near, mut far) = (dial(a, b)?, dial(b, a)?);
+        let record = near.record()?;
+        near.import(&far.record()?)?;
+        far.import(&record)?;
+        links.extend([((a, b), near), ((b, a), far)]);
+    }
+    let (mut calls, mut meshes, mut streams) = (Vec::new(), Vec::new(), Vec::new());
+    for (rank, npu) in npus.iter().enumerate() {
+        let (shape, via) = (Shape::new(rank, dims)?, |peer| links[&(rank, peer)].id());
+        meshes.push(Mesh::reserve_with(npu, shape, Layout::DEFAULT_LOOPS, via)?);
+        streams.push(npu.stream()?);
+    }
+    Mesh::connect_all(&mut meshes)?;
+    let element = |rank: usize, at: usize| (at * 31 + rank * 1_000_003) as i32;
+    let sum = |at| (0..ranks).map(|rank| element(rank, at)).sum::<i32>();
+    for &kind in kinds {
+        for (rank, (npu, mesh)) in npus.iter().zip(&mut meshes).enumerate() {
+            let (block, all) = (0..COUNT, 0..ranks * COUNT);
+            let (read, expected): (_, Vec<_>) = match kind {
+                Kind::AllGather => (
+                    block,
+                    all.map(|at| element(at / COUNT, at % COUNT)).collect(),
+                ),
+                Kind::ReduceScatter => (all, block.map(|at| sum(rank * COUNT + at)).collect()),
+                Kind::AllToAll => {
+                    let sent = |at| element(at / COUNT, rank * COUNT + at % COUNT);
+                    (all.clone(), all.map(sent).collect())
+                }
+                _ => (block.clone(), block.map(sum).collect()),
+            };
+            let memory = [
+                npu.upload(&Vec::from_iter(read.map(|at| element(rank, at))))?,
+                npu.upload(&vec![-1; expected.len()])?,
+                npu.allocate(DataType::I32, ranks * COUNT)?,
+            ];
+            let [input, output, scratch] = memory.each_ref().map(|it| it.all().span());
+            let recipe = Recipe::new(kind, Arithmetic::new(DataType::I32, ReduceOp::Sum));
+            let kernel = Kernel::new(mesh.layout()?, recipe)?;
+            let runs = kernel.runs(&Buffers {
+                input,
+                output,
+                scratch,
+            })?;
+            // SAFETY: all ranks run this kernel, and leave the buffers alone until it has finished.
+            unsafe { mesh.launch(&streams[rank], kernel.program(), &runs) }?;
+            calls.push((kind, memory, expected));
+        }
+    }
+    streams.iter().try_for_each(|stream| stream.synchronize())?;
+    for (kind, [_, output, _], expected) in &calls {
+        assert!(output.to_vec::<i32>()? == *expected, "{kind:?} on {dims:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_mesh_kernels_run_back_to_back_on_a_line_and_on_a_grid() -> Result<()> {
+    if !is_under_exec() {
+        assert_eq!(again_under_exec("--ranks 4", &[]).expect(0).stderr, "");
+        return Ok(());
+    }
+    let kinds = [
+        Kind::AllToAll,
+        Kind::AllGather,
+        Kind::ReduceScatter,
+        Kind::AllReduceOneShot,
+        Kind::AllReduceTwoShot,
+    ];
+    run_kernels(&[3], &kinds)?;
+    run_kernels(&[2, 2], &kinds[1..])
 }
 
 #[test]

@@ -146,6 +146,18 @@ fn a_missing_internal_symbol_is_a_lack_with_a_remedy() {
 }
 
 #[test]
+fn a_950_has_a_ccu_unless_its_calls_are_missing() {
+    let doctor = |omitted| {
+        let toolkit = Toolkit::new(&[omitted], "");
+        run(toolkit.doctor("").env("FAKE_SOC", "Ascend950PR_9599")).expect(0)
+    };
+    assert_shows(&doctor("RaCustomChannel"), &["a CCU on each of two dies"]);
+    let outcome = doctor("rtCCULaunch");
+    assert_shows(&outcome, &["LACKS the CCU: ", "lacks rtCCULaunch"]);
+    assert!(!outcome.stdout.contains("a CCU on"));
+}
+
+#[test]
 fn a_vendor_error_has_its_function_code_and_meaning() {
     let parts = ["device 0: aclrtSetDevice failed with code 207001 (out of memory)"];
     fails_with(
