@@ -1,5 +1,7 @@
 //! A whole cluster of mock devices in a few lines, for tests.
 
+mod seeds;
+
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::thread;
@@ -7,8 +9,9 @@ use std::time::Duration;
 
 use jumar_hal::{Chip, ErrorKind, Npu, Result, Stream};
 pub use jumar_mock::Mode;
-use jumar_mock::{Fabric, Machine, MachineConfig, Seat, Wire};
+use jumar_mock::{Fabric, Machine, MachineConfig, Seat, Usage, Wire};
 
+pub use self::seeds::for_each_seed;
 use crate::topology::{Preset, Topology};
 use crate::{Communicator, Config, Rendezvous};
 
@@ -220,6 +223,25 @@ impl Cluster {
         first_error
             .into_inner()
             .map_or_else(|| results.into_iter().collect(), Err)
+    }
+
+    /// Waits for all streams and ends the ranks. Fails if the machine has ever had a race, or if
+    /// anything on it is still held: drop your buffers first.
+    pub fn finish(self) -> Result<()> {
+        let finished = self.synchronize();
+        let Self { ranks, machine } = self;
+        drop(ranks);
+        let report = machine.report();
+        if report.races > 0 {
+            return Err(ErrorKind::Race.because(report.first_race));
+        }
+        finished?;
+        match machine.usage() {
+            held if held == Usage::default() => Ok(()),
+            held => Err(ErrorKind::InUse.because(format_args!(
+                "the cluster has ended, and this has leaked or is still held: {held}"
+            ))),
+        }
     }
 
     /// Waits until every rank's stream has finished.

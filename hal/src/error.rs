@@ -54,6 +54,8 @@ pub enum ErrorKind {
     Runtime,
     /// A state that should not occur.
     Internal,
+    /// A simulation has found a race, or a use of memory that is freed or was never written.
+    Race,
 }
 
 impl ErrorKind {
@@ -71,6 +73,7 @@ impl ErrorKind {
         Self::Network,
         Self::Runtime,
         Self::Internal,
+        Self::Race,
     ];
 
     /// An error of this kind. The message is lower case, with no full stop.

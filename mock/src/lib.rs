@@ -11,6 +11,7 @@
 //! | `driver` | the HAL, as descriptor bytes |
 //! | `model` | the chip's engines |
 //! | `sched` | who runs the engines, and when |
+//! | `watch` | the race detector and the trace |
 
 mod driver;
 mod firmware;
@@ -21,8 +22,10 @@ mod mode;
 mod model;
 mod raw;
 mod sched;
+mod watch;
 
 pub use host::available_memory;
 pub use machine::{Machine, MachineConfig, Report, Seat, Traffic, Usage};
 pub use mode::{Fabric, Mode, Wire};
 pub use raw::{RawDevice, RawMapping, RawQueue, RawSendQueue, RegisterBlock};
+pub use watch::{Actor, Race, RaceKind, TraceSummary, Unit};

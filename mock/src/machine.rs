@@ -1,20 +1,20 @@
 //! A machine: its devices, and what it can tell about them.
 
 use std::collections::HashSet;
-use std::fmt;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
+use std::{fmt, io};
 
 use jumar_hal::{Chip, DEFAULT_TIMEOUT, ErrorKind, Npu, Result};
 
 use crate::driver::Driver;
 use crate::firmware::Firmware;
-use crate::map::{CHUNK_BYTES, MAX_CHUNKS, Map, Resource, Route};
+use crate::map::{CHUNK_BYTES, MAX_CHUNKS, Map, ProcessId, RACES, Resource, Route, TRACE};
 use crate::mode::FullMesh;
 use crate::model::Simulation;
 use crate::sched::{Scheduler, Sim, Waiter};
-use crate::{Fabric, Mode, RawDevice, host};
+use crate::{Fabric, Mode, Race, RawDevice, TraceSummary, host};
 
 const MAX_DEVICES: usize = 1 << 16;
 /// Until then its peers can still reach a dead process's memory, so they hear of the death first.
@@ -51,6 +51,8 @@ pub struct MachineConfig {
     pub mode: Mode,
     /// The links of a simulation. By default every two devices have one of the chip's usual rate.
     pub fabric: Option<Arc<dyn Fabric>>,
+    /// Whether a simulation that moves data looks for races. It does, unless `JUMAR_RACES` is `off`.
+    pub finds_races: bool,
 }
 
 /// What the devices of a machine hold now.
@@ -85,6 +87,10 @@ pub struct Report {
     pub faults: u64,
     /// The reason for the first of them, or nothing.
     pub first_fault: String,
+    /// The races that a simulation has found.
+    pub races: u64,
+    /// The first of them in words, or nothing.
+    pub first_race: String,
     /// What processes still held when they ended.
     pub leaked: Usage,
 }
@@ -154,6 +160,29 @@ impl Usage {
     }
 }
 
+/// What is not 0, such as `allocations: 1, bytes: 64`, or `nothing`.
+impl fmt::Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let counts = [
+            ("allocations", self.allocations),
+            ("bytes", self.bytes),
+            ("streams", self.streams),
+            ("notifies", self.notifies),
+            ("regions", self.regions),
+            ("imports", self.imports),
+            ("jetties", self.jetties),
+            ("queue pairs", self.queue_pairs),
+            ("TPs", self.tps),
+        ];
+        let held = counts.iter().filter(|(_, count)| *count > 0);
+        let held: Vec<_> = held.map(|(what, n)| format!("{what}: {n}")).collect();
+        match held.is_empty() {
+            true => f.write_str("nothing"),
+            false => f.write_str(&held.join(", ")),
+        }
+    }
+}
+
 impl MachineConfig {
     /// Devices on these seats.
     pub fn new(chip: Chip, seats: Vec<Seat>) -> Self {
@@ -163,6 +192,7 @@ impl MachineConfig {
             memory_bytes: None,
             mode: Mode::Fast,
             fabric: None,
+            finds_races: std::env::var_os("JUMAR_RACES").is_none_or(|value| value != "off"),
         }
     }
 }
@@ -199,7 +229,12 @@ impl Machine {
             )));
         }
         let memory_bytes = config.memory_bytes.unwrap_or_else(host::available_memory);
-        let map = reserve(chip, mode, &seats, memory_bytes)?;
+        let mut map = reserve(chip, mode, &seats, memory_bytes)?;
+        if config.finds_races && mode.is_sim() && mode.moves_data() {
+            map.detector = Some(Box::default());
+            map.watch().watchers.store(RACES, Relaxed);
+        }
+        tracing::info!(%chip, devices = seats.len(), ?mode, "made a mock machine");
         map.header().identity.store(host::random()?, Relaxed);
         let sim = match mode {
             Mode::Fast => None,
@@ -252,12 +287,30 @@ impl Machine {
 
     /// What has gone wrong on the machine so far, in any process.
     pub fn report(&self) -> Report {
-        let header = self.platform.map.header();
+        let (map, header) = (&self.platform.map, self.platform.map.header());
+        map.empty_inbox();
         Report {
+            races: map.watch().races.load(SeqCst),
+            first_race: map.race_text(0),
             faults: header.faults.load(Relaxed),
             first_fault: header.first_fault.get(),
             leaked: Usage::of(|resource| header.leaked[resource as usize].load(Relaxed)),
         }
+    }
+
+    /// The first 16 races that a simulation has found, if this process made the machine.
+    pub fn races(&self) -> Vec<Race> {
+        self.platform.map.races()
+    }
+
+    /// Records what the engines do from now on, in every process, up to about 700,000 tasks.
+    pub fn start_trace(&self) {
+        self.platform.map.watch().watchers.fetch_or(TRACE, SeqCst);
+    }
+
+    /// Writes what has been recorded, in Chrome's JSON format, which Perfetto opens.
+    pub fn write_trace(&self, mut out: impl io::Write) -> io::Result<TraceSummary> {
+        self.platform.map.write_trace(&mut out)
     }
 
     /// Where a device sits.
@@ -438,6 +491,10 @@ fn reserve(chip: Chip, mode: Mode, seats: &[Seat], memory_bytes: u64) -> Result<
 impl Drop for Platform {
     fn drop(&mut self) {
         self.scheduler.stop();
+        let held = Usage::of(|resource| self.firmware.held(resource));
+        if self.map.own == ProcessId::OWNER && held != Usage::default() {
+            tracing::warn!("a mock machine ends, and this has leaked: {held}");
+        }
     }
 }
 

@@ -10,6 +10,7 @@ mod own_plans;
 #[cfg(feature = "cli")]
 mod plan_command;
 mod property;
+mod races;
 mod reference;
 mod refusals;
 mod results;
@@ -18,4 +19,5 @@ mod sequences;
 mod simulated;
 mod support;
 mod tcp;
+mod traces;
 mod varied;

@@ -19,7 +19,7 @@ fn simulated(topology: &Topology, transport: Transport, mode: Mode) -> Cluster {
 }
 
 /// One server of each chip, each across servers, and UB within a server.
-fn machines() -> impl Iterator<Item = (Topology, Transport)> {
+pub fn machines() -> impl Iterator<Item = (Topology, Transport)> {
     let servers = CHIPS.map(|chip| topology(chip, 5)).into_iter();
     let auto = servers.chain(spread_out()).map(|t| (t, Transport::Auto));
     auto.chain([(topology(Chip::Ascend950, 4), Transport::Ub)])

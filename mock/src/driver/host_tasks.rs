@@ -144,6 +144,7 @@ impl StreamTable {
 
     fn run(&self, stream: &Stream, task: HostTask) {
         let map = &self.platform.map;
+        map.host_saw(map.engine(stream.engine()));
         // The function is dropped before the stream goes on, or what it owns would outlive its user.
         let (function, argument) = (task.function, task.argument);
         match catch_unwind(AssertUnwindSafe(move || function(argument))) {

@@ -28,11 +28,12 @@ fn host_view(map: &Map, device: u32, span: Span) -> Result<Option<Bytes<'_>>> {
 /// # Safety
 /// Nothing else touches the bytes at `to` meanwhile.
 pub(crate) unsafe fn host_write(map: &Map, device: u32, from: &[u8], to: DeviceAddr) -> Result<()> {
-    if let Some(to) = host_view(map, device, to.span(from.len() as u64))? {
+    let span = to.span(from.len() as u64);
+    if let Some(to) = host_view(map, device, span)? {
         // SAFETY: the caller's duty is the same.
         unsafe { to.write(from) };
     }
-    Ok(())
+    map.host_copied(device, span, true)
 }
 
 /// # Safety
@@ -48,7 +49,7 @@ pub(crate) unsafe fn host_read(
         Some(from) => unsafe { from.read(to) },
         None => to.fill(0),
     }
-    Ok(())
+    map.host_copied(device, from.span(to.len() as u64), false)
 }
 
 fn check_host_len(span: Span, len: usize) -> Result<()> {

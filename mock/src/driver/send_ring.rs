@@ -149,6 +149,7 @@ impl SendRing {
                 .wait(signal, self.engine, Waiter::Driver, DRAIN_TIMEOUT, is_done)
                 .ok_or_else(stuck)?;
             map.quiesce([self.engine])?;
+            map.host_saw(engine);
         }
         self.reclaim(map);
         Ok(())

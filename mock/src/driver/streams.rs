@@ -130,6 +130,17 @@ impl Driver {
         self.check_live(stream, id).and(progress)
     }
 
+    /// Tells the race detector what a wait has seen, and gives what that has found.
+    #[cold]
+    fn end_watched_wait(&self, marks: &[(StreamId, u64)], has_ended: bool) -> Result<()> {
+        let map = &self.platform.map;
+        let streams = marks.iter().filter_map(|&(id, _)| self.stream(id).ok());
+        for stream in streams.filter(|_| has_ended) {
+            map.host_saw(map.engine(stream.engine()));
+        }
+        map.take_race(self.device)
+    }
+
     /// Has `write` queue some tasks and say how many, and rings once.
     #[inline(always)]
     fn submit_with(
@@ -220,7 +231,10 @@ impl Streams for Driver {
     #[inline]
     fn progress(&self, id: StreamId) -> Result<u64> {
         self.platform.scheduler.note_poll();
-        self.progress_of(self.stream(id)?, id)
+        let (map, stream) = (&self.platform.map, self.stream(id)?);
+        let progress = self.progress_of(stream, id);
+        map.host_saw(map.engine(stream.engine()));
+        progress
     }
 
     fn wait_any(&self, marks: &[(StreamId, u64)], timeout: Duration) -> Result<Option<usize>> {
@@ -233,16 +247,20 @@ impl Streams for Driver {
                     .map(|progress| (progress >= mark).then_some(0))
                     .transpose();
             }
-            let is_reached = |&(id, mark)| self.progress(id).map(|progress| progress >= mark);
+            let is_reached = |&(id, mark)| Ok(self.progress_of(self.stream(id)?, id)? >= mark);
             let mut outcomes = marks.iter().map(is_reached).enumerate();
-            outcomes.find_map(|(index, reached)| reached.map(|is| is.then_some(index)).transpose())
+            outcomes.find_map(|(index, reached): (_, Result<_>)| {
+                reached.map(|is| is.then_some(index)).transpose()
+            })
         };
         let signal = &self.platform.map.device(self.device).progress;
         let first = first.map_or(EngineId(0), Stream::engine);
-        self.platform
-            .scheduler
-            .wait(signal, first, Waiter::Caller, timeout, reached)
-            .transpose()
+        let scheduler = &self.platform.scheduler;
+        let waited = scheduler.wait(signal, first, Waiter::Caller, timeout, reached);
+        if self.platform.map.is_watched() {
+            self.end_watched_wait(marks, waited.is_some())?;
+        }
+        waited.transpose()
     }
 
     fn backlogs(&self) -> Option<Arc<Backlogs>> {

@@ -9,6 +9,7 @@ use jumar_tables::{Chip, Slot, roce};
 
 use super::Firmware;
 use crate::map::{Engine, EngineId, EngineKind, MAX_ENGINE_IDS, MAX_ENGINES, Resource, WindowKind};
+use crate::watch::Place;
 
 /// The sizes of an engine's two rings, and how many such engines a device has.
 #[derive(Clone, Copy)]
@@ -137,12 +138,14 @@ impl Firmware {
     /// After `Ok` the engine runs nothing more.
     pub(crate) fn destroy_engine(&self, slot: EngineId) -> Result<()> {
         let engine = self.map.engine(slot);
+        let place = Place::of(engine);
         let kind = engine.kind.swap(0, SeqCst) as usize;
         let Some(&kind) = EngineKind::ALL.get(kind.wrapping_sub(1)) else {
             return Err(ErrorKind::InvalidArgument.because("the engine is destroyed already"));
         };
         engine.far_end.store(0, Release);
         self.map.quiesce([slot])?;
+        self.map.host_stopped(place, true);
         if self.map.mode.is_sim() {
             // So that it drops what it has under way.
             self.map.mark_ready(slot);

@@ -44,7 +44,9 @@ impl Firmware {
         let allocated = self.take_backing(len, kind).and_then(|backing| {
             let addr = self.open_window(device, kind, len, backing, 0);
             let addr = addr.inspect_err(|_| self.give_backing(backing, len))?;
-            Ok((DeviceAddr(addr).span(len), backing))
+            let span = DeviceAddr(addr).span(len);
+            self.map.host_allocated(device, kind, span, backing);
+            Ok((span, backing))
         });
         match allocated {
             Ok(_) => self.count_taken(Resource::Allocation),
@@ -71,6 +73,7 @@ impl Firmware {
             )));
         }
         self.close_window(device, window, kind)?;
+        self.map.host_freed(device, span, backing);
         self.give_backing(backing, span.len);
         self.refund(device, kind, span.len);
         self.count_returned(Resource::Allocation);

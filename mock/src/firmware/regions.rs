@@ -185,6 +185,7 @@ impl Firmware {
             ANYONE => self.map.quiesce((0..engines_used).map(EngineId))?,
             peer => self.map.quiesce(self.map.device(peer).all_engines())?,
         }
+        self.map.host_withdrew(region);
         if let Some(cell) = notify {
             cell.exports.fetch_sub(1, AcqRel);
         } else if pins && let Ok((window, ..)) = self.map.locate(owner, addr, 0) {

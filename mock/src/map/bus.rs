@@ -6,6 +6,7 @@ use jumar_hal::{ErrorKind, Result};
 use jumar_tables::registers::{self, CountRegister, QueueRegister, task_control};
 
 use super::{Engine, EngineId, EngineKind, Map, Register};
+use crate::watch::Place;
 
 /// The width of the head and tail registers.
 const INDEX_MASK: u32 = 0xffff;
@@ -36,6 +37,7 @@ impl Map {
 
     /// A store by the host, which may not go on to run what it made ready.
     pub(crate) fn host_store(&self, register: Register, value: u32) {
+        self.host_stores(register, value);
         self.store(register, value);
         self.header().scheduling.doorbell.raise(1);
     }
@@ -52,7 +54,11 @@ impl Map {
     /// Reads at `offset` from the base of a device's queue pages.
     pub(crate) fn read_queue_page(&self, device: u32, offset: u64) -> Result<u32> {
         let (_, queue, register) = self.queue_register(device, offset)?;
-        Ok(queue.read(register))
+        let value = queue.read(register);
+        if matches!(register, QueueRegister::SqHead | QueueRegister::CqTail) {
+            self.host_saw(queue);
+        }
+        Ok(value)
     }
 
     /// Writes at `offset` from the base of a device's queue pages.
@@ -60,7 +66,10 @@ impl Map {
     pub(crate) fn write_queue_page(&self, device: u32, offset: u64, value: u32) -> Result<()> {
         let (id, queue, register) = self.queue_register(device, offset)?;
         match register {
-            QueueRegister::SqTail => queue.tail.store(value & INDEX_MASK, Release),
+            QueueRegister::SqTail => {
+                self.host_submits(queue);
+                queue.tail.store(value & INDEX_MASK, Release)
+            }
             QueueRegister::CqHead => queue.completion_head.store(value & INDEX_MASK, Release),
             _ => self.control_queue(id, register, value)?,
         }
@@ -77,6 +86,7 @@ impl Map {
                 queue.enabled.store(value & 1, SeqCst);
                 if value & 1 == 0 {
                     self.quiesce([id])?;
+                    self.host_stopped(Place::of(queue), false);
                 }
             }
             QueueRegister::SqHead if queue.enabled.load(SeqCst) != 0 => {

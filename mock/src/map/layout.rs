@@ -106,6 +106,7 @@ shared! {
         windows: [Window; MAX_WINDOWS],
         regions: [Region; MAX_REGIONS],
         tps: [Tp; MAX_TPS],
+        watch: super::Watch,
     }
 
     /// What a machine is. It is written once, before any other process can see it.
@@ -294,6 +295,8 @@ shared! {
         completion: Signal,
         /// How many error completions the queue pairs have written.
         port_errors: AtomicU32,
+        /// One more than the index of a race that its host has yet to hear of, or 0.
+        race: AtomicU32,
         allocated_bytes: AtomicU64,
         /// The next plain and the next counting notify to try.
         next_notify: [AtomicU32; 2],

@@ -14,9 +14,11 @@ mod processes;
 mod ready;
 mod ring;
 mod room;
+mod watch;
 
 use std::io;
 use std::mem::size_of;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -31,8 +33,10 @@ pub(crate) use notify::NotifyRef;
 pub(crate) use processes::ProcessId;
 pub(crate) use ring::Ring;
 pub(crate) use room::NoRoom;
+pub(crate) use watch::*;
 
 use self::mapping::Mapping;
+use crate::watch::Detector;
 use crate::{Mode, Seat};
 
 pub(crate) struct Map {
@@ -49,6 +53,8 @@ pub(crate) struct Map {
     pub(crate) serial: u64,
     /// This process.
     pub(crate) own: ProcessId,
+    /// Only in the process that made a machine which looks for races.
+    pub(crate) detector: Option<Box<Mutex<Detector>>>,
 }
 
 const DEVICES_AT: u64 = (size_of::<Tables>() as u64).next_multiple_of(4096);
@@ -153,6 +159,7 @@ impl Map {
             ],
             serial: NEXT_SERIAL.fetch_add(1, Relaxed),
             own: ProcessId::OWNER,
+            detector: None,
         };
         map.own = map.take_place()?;
         Ok(map)

@@ -13,6 +13,7 @@ use jumar_tables::Reduction;
 
 use super::kernels::{self, Fold, MAX_SOURCES};
 use crate::map::{Bytes, Map};
+use crate::watch::Deed;
 
 /// A burst that touches this much is worth waking another core for what else is ready.
 const LONG_WORK_BYTES: usize = 64 << 10;
@@ -42,6 +43,10 @@ impl<'a> Transfer<'a> {
     #[inline]
     pub(super) fn bytes(&self) -> u64 {
         self.to.len() as u64
+    }
+
+    pub(super) fn deed(&self) -> Deed<'a> {
+        Deed::Moved(self.from, self.to, self.reduce.is_some())
     }
 
     #[inline]

@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use jumar_tables::Reduction;
 
 use super::burst::Transfer;
-use crate::map::{BadAccess, Bytes, Map, Register, Target};
+use crate::map::{BadAccess, Bytes, Engine, Map, Register, Target};
+use crate::watch::Deed;
 
 /// What a descriptor asks for, with its addresses checked.
 #[derive(Clone, Copy)]
@@ -36,17 +37,21 @@ impl<'a> Effect<'a> {
 }
 
 /// Gives a register the first word of `from`.
-pub(super) fn record(map: &Map, from: Bytes<'_>, register: Register) {
+pub(super) fn record(map: &Map, by: &Engine, from: Bytes<'_>, register: Register) {
     let bytes = from.atomics::<AtomicU8>().iter().take(4).rev();
-    map.store(
-        register,
-        bytes.fold(0, |word, byte| word << 8 | u32::from(byte.load(Relaxed))),
-    );
+    let value = bytes.fold(0, |word, byte| word << 8 | u32::from(byte.load(Relaxed)));
+    map.note(by, || Deed::Read(from));
+    map.note(by, || map.storing(register, value));
+    map.store(register, value);
 }
 
 /// Stores as much of `value`, which the descriptor carries, as `to` takes.
 #[inline(always)]
-pub(super) fn store(map: &Map, to: Target<'_>, value: &[u64]) {
+pub(super) fn store(map: &Map, by: &Engine, to: Target<'_>, value: &[u64]) {
+    map.note(by, || match to {
+        Target::Register(register) => map.storing(register, value[0] as u32),
+        Target::Memory(bytes) => Some(Deed::Wrote(bytes)),
+    });
     match to {
         Target::Register(register) => map.store(register, value[0] as u32),
         Target::Memory(bytes) => {

@@ -163,7 +163,11 @@ impl RawDevice {
     pub fn read_register(&self, block: RegisterBlock, offset: u64) -> Result<u32> {
         self.platform.scheduler.note_poll();
         match self.sparse_register(block, offset)? {
-            Some(register) => Ok(self.platform.map.load(register)),
+            Some(register) => {
+                let value = self.platform.map.load(register);
+                self.platform.map.host_loaded(register);
+                Ok(value)
+            }
             None => self.platform.map.read_queue_page(self.device, offset),
         }
     }

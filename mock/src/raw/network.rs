@@ -83,7 +83,9 @@ impl RawDevice {
     /// The producer index up to which the engine has run the requests of `queue`.
     pub fn send_queue_head(&self, queue: RawSendQueue) -> Result<u16> {
         let engine = self.platform.map.engine(self.sender(queue)?);
-        Ok(engine.head.load(Acquire) as u16)
+        let head = engine.head.load(Acquire);
+        self.platform.map.host_saw(engine);
+        Ok(head as u16)
     }
 
     /// Completion `nth` of a queue pair, counted from 0, once it is written. Unlike
@@ -100,9 +102,11 @@ impl RawDevice {
                 ErrorKind::Unsupported.because(format_args!("the {chip} has no queue pairs"))
             );
         }
-        let completions = map.completions(map.engine(self.sender(queue)?), roce::CQE_BYTES);
+        let pair = map.engine(self.sender(queue)?);
+        let completions = map.completions(pair, roce::CQE_BYTES);
         let cqe = roce::Cqe::decode(&completions.read(nth));
-        Ok((cqe.owner == completions.phase(nth)).then_some(cqe))
+        let written = (cqe.owner == completions.phase(nth)).then_some(cqe);
+        Ok(written.inspect(|_| map.host_saw(pair)))
     }
 
     /// Ties a queue pair to `qpn` of device `peer`. Requests get through once both ends have.

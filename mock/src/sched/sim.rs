@@ -176,6 +176,7 @@ impl Scheduler {
         while !self.is_stopping() {
             let seen = shared.doorbell.futex.load(SeqCst);
             watchdog.look(self);
+            map.empty_inbox();
             let has_work = map.has_work_in_time() || !sim.backlogs.is_empty();
             let away = absence.look(&sim.caller, has_work, sim.backlogs.enqueued());
             let is_needed = || {

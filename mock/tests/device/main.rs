@@ -7,6 +7,7 @@ mod conformance;
 mod lanes;
 mod leases;
 mod planted;
+mod races;
 mod raw;
 mod raw_network;
 mod repeats;

@@ -11,6 +11,7 @@ use super::{BYTES_PER_FUEL, Run, Verdict, beyond, entry, refuse, sums, unsupport
 use crate::map::{Bytes, Die, Rights, Route};
 use crate::model::burst::{BadTransfer, Transfer};
 use crate::model::out_of_reach;
+use crate::watch::Deed;
 
 /// One die of one device.
 #[derive(Clone, Copy)]
@@ -56,7 +57,7 @@ impl<'a> Run<'a, '_> {
             }
             Work::Reduce(ref fold) => self.reduce(fold)?,
         }
-        self.shortcut.set_flags(self.die, operation.set);
+        self.set_flags(operation.set);
         Ok(())
     }
 
@@ -88,6 +89,7 @@ impl<'a> Run<'a, '_> {
         if mask != 0 {
             self.shortcut.settle();
             let cell = &self.die_at(peer).cke[usize::from(cke)];
+            self.note(|| Deed::Set(self.map.flag(cell, mask.into())));
             (self.map).change_notify(peer.device, cell, |flags| flags | u32::from(mask));
         }
     }
@@ -107,6 +109,7 @@ impl<'a> Run<'a, '_> {
             BadTransfer::Reduction => refuse(status::LOCAL_LENGTH, why),
         })?;
         self.count_work(len);
+        self.note(|| transfer.deed());
         match (from, to) {
             _ if !self.map.mode.moves_data() => {}
             (End::Memory(_) | End::PeerMemory(..), End::Slice(_)) => {
@@ -160,6 +163,20 @@ impl<'a> Run<'a, '_> {
         slices(self.die, self.launch.die, first, len)
     }
 
+    /// The first source is the first target, so a fold of one width is a series of reduces.
+    #[cold]
+    fn note_fold(&self, sources: &[Bytes<'a>], targets: &[Bytes<'a>]) {
+        match (sources, targets) {
+            ([first, rest @ ..], &[target]) if *first == target && !rest.is_empty() => {
+                (rest.iter()).for_each(|&source| self.note(|| Deed::Moved(source, target, true)))
+            }
+            _ => {
+                (sources.iter()).for_each(|&source| self.note(|| Deed::Read(source)));
+                (targets.iter()).for_each(|&target| self.note(|| Deed::Wrote(target)));
+            }
+        }
+    }
+
     fn reduce(&mut self, fold: &Fold) -> Verdict<()> {
         let (mut sources, mut targets) = (ArrayVec::<_, 8>::new(), ArrayVec::<_, 4>::new());
         for &slice in &fold.slices[..fold.sources] {
@@ -172,6 +189,9 @@ impl<'a> Run<'a, '_> {
         self.count_work(fold.len);
         if !self.map.mode.moves_data() {
             return Ok(());
+        }
+        if self.map.is_watched() {
+            self.note_fold(&sources, &targets);
         }
         for source in &mut sources {
             *source = self.shortcut.before_reading(*source);

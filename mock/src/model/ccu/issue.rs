@@ -8,6 +8,7 @@ use jumar_tables::ccu::{
 use jumar_tables::{DataType, ReduceOp, Reduction};
 
 use super::{Run, Verdict, beyond, entry, refuse, unsupported};
+use crate::watch::Deed;
 
 /// What a loop adds to the operands of one iteration of one copy.
 #[derive(Default)]
@@ -129,7 +130,7 @@ impl Run<'_, '_> {
         let fixed = |flags| Shift::default().flags(flags);
         let (work, set) = match *instruction {
             Instruction::SetFlags { set, .. } => {
-                self.shortcut.set_flags(self.die, shift.flags(set)?);
+                self.set_flags(shift.flags(set)?);
                 return Ok(true);
             }
             Instruction::ClearFlags { clear, .. } => {
@@ -254,7 +255,13 @@ impl Run<'_, '_> {
         );
         let taken = if wait.clears { mask } else { 0 };
         let pass = |flags| (flags & mask == mask).then_some(flags & !taken);
-        self.shortcut.passes(cell, wait) || self.map.try_notify(self.device, cell, self.queue, pass)
+        let passes = self.shortcut.passes(cell, wait)
+            || self.map.try_notify(self.device, cell, self.queue, pass);
+        self.note(|| {
+            let is_in_loop = self.mission.instances.load(Relaxed) != 0;
+            passes.then(|| Deed::Passed(self.map.flag(cell, mask).inner(is_in_loop), wait.clears))
+        });
+        passes
     }
 
     #[inline]
@@ -262,6 +269,7 @@ impl Run<'_, '_> {
         if mask != 0 {
             self.shortcut.settle();
             let cell = &self.die.cke[usize::from(cke)];
+            self.note(|| Deed::Cleared(self.map.flag(cell, mask.into())));
             (self.map).change_notify(self.device, cell, |flags| flags & !u32::from(mask));
         }
     }

@@ -25,8 +25,8 @@ impl Run<'_, '_> {
             .iter()
             .take(mission.instances.load(Relaxed) as usize);
         let mut reached = Ok(Reached::End);
-        for instance in instances {
-            match self.run_instance(instance, offsets) {
+        for (nth, instance) in instances.enumerate() {
+            match self.as_instance(nth, |run| run.run_instance(instance, offsets)) {
                 Ok(Reached::End) => {}
                 Ok(Reached::Wait) => reached = Ok(Reached::Wait),
                 interrupted => {
@@ -38,6 +38,7 @@ impl Run<'_, '_> {
         self.shortcut.end();
         if matches!(reached, Ok(Reached::End)) {
             mission.instances.store(0, Relaxed);
+            self.join_instances();
         }
         reached
     }

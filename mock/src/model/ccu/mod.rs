@@ -25,6 +25,7 @@ pub(super) use self::timed::{Operations, Timed};
 use super::burst::Mover;
 use super::{Refusal, refuse};
 use crate::map::{Die, EngineId, Map, Mission};
+use crate::watch::Deed;
 
 /// A mission gives up its thread after this many instructions. Moving data counts too.
 const FUEL: i64 = 1 << 16;
@@ -197,6 +198,21 @@ impl<'a, 'r> Run<'a, 'r> {
     #[inline(always)]
     fn xn(&self, Xn(id): Xn) -> Verdict<u64> {
         Ok(self.register(Resource::Xn, id)?.load(Relaxed))
+    }
+
+    #[inline(always)]
+    fn note<D: Into<Option<Deed<'a>>>>(&self, deed: impl FnOnce() -> D) {
+        if self.map.is_watched() {
+            self.map.note(self.map.engine(self.queue), deed);
+        }
+    }
+
+    /// Sets flags of the mission's own die.
+    #[inline(always)]
+    fn set_flags(&mut self, flags @ ccu::Flags { cke, mask }: ccu::Flags) {
+        let flag = || self.map.flag(&self.die.cke[usize::from(cke)], mask.into());
+        self.note(|| (mask != 0).then(|| Deed::Set(flag().inner(true))));
+        self.shortcut.set_flags(self.die, flags);
     }
 
     /// Notes in the mission's context that it has failed, and says where and why.

@@ -7,6 +7,7 @@ use jumar_tables::ccu::status;
 use super::issue::{Operation, Work};
 use super::{FUEL, Run, Verdict, refuse};
 use crate::model::time::{Ticket, Timeline, Trip};
+use crate::watch::{Strand, Unit};
 
 /// A die has as many blocks for requests.
 const MAX_OPERATIONS: usize = 4096;
@@ -19,7 +20,9 @@ const USUAL_JUMPS: u32 = 1 << 16;
 #[derive(Default)]
 pub(in crate::model) struct Operations {
     /// `None` is a pause.
-    flying: Vec<(Ticket, Option<Operation>)>,
+    flying: Vec<(Ticket, Option<Operation>, Strand)>,
+    /// For the race detector: the instances of its loop group.
+    instances: Vec<Strand>,
     jumps: u32,
     restless_since: Option<Instant>,
 }
@@ -62,13 +65,44 @@ impl Run<'_, '_> {
     }
 
     fn fly(&mut self, trip: Trip, operation: Option<Operation>) {
+        let strand = self.fork();
         if let Some(Timed {
             timeline,
             operations,
         }) = &mut self.timed
         {
             let ticket = timeline.launch(self.map, self.queue, trip);
-            operations.flying.push((ticket, operation));
+            operations.flying.push((ticket, operation, strand));
+        }
+    }
+
+    /// What the instruction at hand starts.
+    fn fork(&self) -> Strand {
+        let (die, mission, pc) = (self.launch.die, self.launch.mission, self.at);
+        self.map.fork_strand(Unit::Ccu { die, mission, pc })
+    }
+
+    /// Runs instance `nth` of a loop group, whose waits order nothing for the other instances.
+    #[inline(always)]
+    pub(super) fn as_instance<T>(&mut self, nth: usize, run: impl FnOnce(&mut Self) -> T) -> T {
+        let Some(timed) = &mut self.timed else {
+            return run(self);
+        };
+        let mut instances = std::mem::take(&mut timed.operations.instances);
+        instances.resize_with(instances.len().max(nth + 1), || self.fork());
+        let (map, queue) = (self.map, self.map.engine(self.queue));
+        let result = map.as_strand(queue, &mut instances[nth], || run(self));
+        if let Some(timed) = &mut self.timed {
+            timed.operations.instances = instances;
+        }
+        result
+    }
+
+    /// Puts what follows a loop group behind all its instances.
+    pub(super) fn join_instances(&mut self) {
+        if let Some(timed) = &mut self.timed {
+            let instances = timed.operations.instances.drain(..);
+            instances.for_each(|instance| self.map.join_strand(&instance));
         }
     }
 
@@ -103,20 +137,24 @@ impl Run<'_, '_> {
         let Some(timed) = self.timed.take() else {
             return Ok(());
         };
-        let (map, mut verdict) = (self.map, Ok(()));
-        timed.operations.flying.retain(|(ticket, operation)| {
-            if verdict.is_err() || !timed.timeline.has_landed(*ticket) {
-                return true;
-            }
-            if let Some(operation) = operation {
-                self.at = operation.pc;
-                let room = timed.timeline.check_room(map, *ticket);
-                let room = room.map_err(|why| refuse(status::LOCAL_ACCESS, why));
-                verdict = room.and_then(|()| self.complete(operation));
-            }
-            timed.timeline.retire(map, *ticket);
-            false
-        });
+        let (map, queue, mut verdict) = (self.map, self.map.engine(self.queue), Ok(()));
+        timed
+            .operations
+            .flying
+            .retain_mut(|(ticket, operation, strand)| {
+                if verdict.is_err() || !timed.timeline.has_landed(*ticket) {
+                    return true;
+                }
+                if let Some(operation) = operation {
+                    self.at = operation.pc;
+                    let room = timed.timeline.check_room(map, *ticket);
+                    let room = room.map_err(|why| refuse(status::LOCAL_ACCESS, why));
+                    let complete = || room.and_then(|()| self.complete(operation));
+                    verdict = map.as_strand(queue, strand, complete);
+                }
+                timed.timeline.retire(map, *ticket);
+                false
+            });
         self.timed = Some(timed);
         verdict
     }

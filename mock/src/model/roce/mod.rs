@@ -13,11 +13,13 @@ use super::burst::Mover;
 use super::effect::{self, Effect};
 use super::{Refusal, out_of_reach, refuse};
 use crate::map::{Engine, EngineId, EngineKind, Map, QueuePairName, Rights, Route};
+use crate::watch::Deed;
 
 type Verdict<T> = Result<T, Box<Refusal<Status>>>;
 
 /// Takes a store to the port's doorbell register. Nothing moves before this returns.
-pub(super) fn ring(map: &Map, device: u32, value: u64) -> Result<(), String> {
+pub(super) fn ring(map: &Map, queue: &Engine, value: u64) -> Result<(), String> {
+    let device = queue.device.load(Relaxed);
     let Doorbell { qpn, pi, .. } = Doorbell::decode(value).map_err(|why| why.to_string())?;
     let id = map.device(device).engine(EngineKind::QueuePair, qpn);
     let id = id.ok_or_else(|| format!("there is no queue pair {qpn}"))?;
@@ -30,6 +32,7 @@ pub(super) fn ring(map: &Map, device: u32, value: u64) -> Result<(), String> {
             "index {pi} lies behind {tail}, or overruns the {depth} slots of queue pair {qpn}"
         ));
     }
+    map.note(queue, || Deed::Rang(pair));
     pair.tail.store(pi, Release);
     map.mark_ready(id);
     Ok(())
@@ -126,7 +129,8 @@ fn execute<'a>(map: &'a Map, pair: &Engine, wqe: &Wqe, mover: &mut Mover<'a>) ->
         Op::Write(sge) | Op::Read(sge) => (sge, None),
         Op::Reduce(sge, reduction) => (sge, Some(reduction)),
         Op::AtomicWrite(value) => {
-            return remote(4, Rights::WRITE).map(|to| effect::store(map, to, &[value.into()]));
+            return remote(4, Rights::WRITE)
+                .map(|to| effect::store(map, pair, to, &[value.into()]));
         }
         _ => {
             return Err(refuse(
@@ -160,9 +164,10 @@ fn execute<'a>(map: &'a Map, pair: &Engine, wqe: &Wqe, mover: &mut Mover<'a>) ->
         Effect::Transfer(transfer) => {
             mover.offer(transfer);
             mover.finish();
+            map.note(pair, || transfer.deed());
             pair.count_moved(Route::Roce, len);
         }
-        Effect::Record(from, register) => effect::record(map, from, register),
+        Effect::Record(from, register) => effect::record(map, pair, from, register),
     }
     Ok(())
 }

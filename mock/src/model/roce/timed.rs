@@ -56,7 +56,7 @@ pub(in crate::model) fn run_timed<'a>(
     let mut next = (requests.last()).map_or(pair.head.load(Relaxed), |last| after(last.0));
     while next != tail && !requests.is_full() {
         let wqe = decode(&ring.read(next % ring.depth()), next < ring.depth());
-        let request = (next, wqe.as_ref().ok().copied());
+        let request = ((next, wqe.as_ref().ok().copied()), map.request_strand(pair));
         requests.push(request, wqe.map(|wqe| plan(map, pair, &wqe)));
         next = after(next);
     }

@@ -7,6 +7,7 @@ use jumar_tables::ub::Wqe;
 use super::{Code, MALFORMED, Queue, Step, Verdict, refuse};
 use crate::map::EngineKind;
 use crate::model::ub::{Bell, Reached};
+use crate::watch::Deed;
 
 impl Queue<'_, '_> {
     /// Runs a jetty up to the index rung, and passes with the completion that ends there.
@@ -28,12 +29,20 @@ impl Queue<'_, '_> {
                 format_args!("there is no jetty {id} on die {die}, function {function}"),
             ));
         };
+        let (map, sender) = (self.map, self.map.engine(jetty));
+        map.note(self.engine, || Deed::Rang(sender));
         let reached = match &mut self.bells {
             None => self.turn.ring(jetty, bell.pi, direct),
             Some(bells) => Bell::ring(bells, self.map, [self.id, jetty], bell.pi, direct),
         };
         match reached {
-            Ok(Reached::Completion) => Ok(Step::Done),
+            Ok(Reached::Completion) => {
+                // Only a simulation has jetties that run apart from their queue.
+                if self.bells.is_some() {
+                    map.note(self.engine, || Deed::Heard(sender));
+                }
+                Ok(Step::Done)
+            }
             Ok(Reached::Pause) => Ok(Step::Later),
             Ok(Reached::Silence) => self.block(
                 self.limit_s(sqe, 0),

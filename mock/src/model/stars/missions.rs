@@ -9,6 +9,7 @@ use jumar_tables::stars::{Sqe, error_type};
 use super::{Code, MALFORMED, Queue, Step, Verdict, refuse};
 use crate::map::Mission;
 use crate::model::ccu::{Reached, Run, Timed};
+use crate::watch::Deed;
 
 impl Queue<'_, '_> {
     /// Starts or resumes the mission, and at its end leaves the head on the entry's second slot.
@@ -38,6 +39,7 @@ impl Queue<'_, '_> {
         let (error_type, stop) = match run.advance(key) {
             Ok(Reached::End) => {
                 run.forget();
+                map.note(engine, || Deed::Heard(engine));
                 mission.holder.store(0, Release);
                 engine.blocked.store(0, Relaxed);
                 self.head = last;
@@ -70,6 +72,7 @@ impl Queue<'_, '_> {
             return Err(refuse(Code(error_type::CONFLICT, 0), why));
         }
         mission.begin(launch);
+        (self.map).note(self.engine, || Deed::Launched(launch.die, launch.mission));
         Ok(())
     }
 }

@@ -5,6 +5,7 @@ mod missions;
 mod reports;
 mod timed;
 mod waits;
+mod watched;
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
@@ -19,6 +20,7 @@ use super::memo::{self, Action, Memo};
 use super::ub::{Bell, Turn};
 use super::{Refusal, refuse, roce, sdma};
 use crate::map::{BadAccess, Engine, EngineId, INTERRUPTED, Map, Register, Rights, Ring, Target};
+use crate::watch::Deed;
 
 /// The `error_type` and `error_code` of an error CQE.
 #[derive(Clone, Copy)]
@@ -52,7 +54,10 @@ struct Queue<'a, 'm> {
 #[inline]
 pub(super) fn run<'a>(map: &'a Map, id: EngineId, turn: &mut Turn<'a>) {
     if let Some((mut queue, ring)) = Queue::open(map, id, turn) {
-        memo::with(map, queue.device, |memo| queue.run_to_tail(ring, memo));
+        memo::with(map, queue.device, |memo| match map.is_watched() {
+            false => queue.run_to_tail(ring, memo),
+            true => queue.run_watched(ring, memo),
+        });
     }
 }
 
@@ -173,7 +178,10 @@ impl<'a, 'm> Queue<'a, 'm> {
             if !sqe.wr_cqe {
                 memo.remember(slot, action);
             }
-            queue.act(&action)
+            match queue.map.is_watched() {
+                false => queue.act(&action),
+                true => queue.act_watched(&action),
+            }
         };
         let step = match sqe.op {
             Op::Sdma {
@@ -185,7 +193,7 @@ impl<'a, 'm> Queue<'a, 'm> {
                 (Effect::Transfer(transfer), route) => common(self, Action::Move(transfer, route))?,
                 (Effect::Record(from, register), route) => {
                     self.catch_up();
-                    effect::record(self.map, from, register);
+                    effect::record(self.map, self.engine, from, register);
                     self.engine.count_moved(route, len.into());
                     Step::Done
                 }
@@ -241,10 +249,16 @@ impl<'a, 'm> Queue<'a, 'm> {
         let (map, device) = (self.map, self.device);
         match sqe.op {
             Op::Placeholder => {}
-            Op::NotifyRecord { id } => map.change_notify(device, self.notify(false, id)?, |_| 1),
-            Op::NotifyReset { id } => map.change_notify(device, self.notify(false, id)?, |_| 0),
+            Op::NotifyRecord { id } | Op::NotifyReset { id } => {
+                let cell = self.notify(false, id)?;
+                let value = matches!(sqe.op, Op::NotifyRecord { .. }).into();
+                map.note(self.engine, || map.recording(cell, value));
+                map.change_notify(device, cell, |_| value);
+            }
             Op::CountRecord { id, mode, value } => {
-                map.change_notify(device, self.notify(true, id)?, |count| match mode {
+                let cell = self.notify(true, id)?;
+                map.note(self.engine, || Deed::Set(map.flag(cell, 0)));
+                map.change_notify(device, cell, |count| match mode {
                     CountUpdate::Set => value,
                     CountUpdate::Add => count.wrapping_add(value),
                     CountUpdate::Or => count | value,
@@ -293,7 +307,7 @@ impl<'a, 'm> Queue<'a, 'm> {
             )
         };
         if physical && len == 8 && doorbell() == Some(addr) {
-            let rung = roce::ring(self.map, self.device, value[0]);
+            let rung = roce::ring(self.map, self.engine, value[0]);
             return rung
                 .map(|()| None)
                 .map_err(|why| refuse(MALFORMED, format_args!("RoCE doorbell: {why}")));
@@ -318,7 +332,7 @@ impl<'a, 'm> Queue<'a, 'm> {
                     value,
                 }));
             }
-            Ok(target) => effect::store(self.map, target, &value),
+            Ok(target) => effect::store(self.map, self.engine, target, &value),
             Err(why) => {
                 // On the 910 family that bit of the report means a trap.
                 let is_950 = self.map.chip == Chip::Ascend950;

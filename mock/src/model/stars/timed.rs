@@ -30,6 +30,7 @@ pub(in crate::model) fn run_timed<'a>(
         while queue.head != queue.tail {
             let slot = ring.read(queue.head);
             let ticket = *entry.get_or_insert_with(|| {
+                map.begin_entry(queue.engine, queue.head, &slot);
                 let trip = queue.trip(&slot, timeline.task_ps);
                 timeline.launch(map, id, trip)
             });
@@ -42,7 +43,10 @@ pub(in crate::model) fn run_timed<'a>(
                 timeline,
                 operations,
             };
-            match room.and_then(|()| queue.step(&slot, memo, Some(timed))) {
+            map.enter_entry(queue.engine, queue.head, &slot);
+            let step = room.and_then(|()| queue.step(&slot, memo, Some(timed)));
+            queue.leave(&step);
+            match step {
                 Ok(Step::Done) => queue.head = ring.next(queue.head),
                 Ok(Step::Blocked) => return,
                 Ok(Step::Later) => return map.mark_ready(id),

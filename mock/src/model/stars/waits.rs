@@ -8,6 +8,7 @@ use jumar_tables::stars::{self, CountCondition, Sqe, error_type};
 
 use super::{Code, MALFORMED, Queue, Step, Verdict, refuse};
 use crate::map::{NotifyCell, NotifyRef};
+use crate::watch::Deed;
 
 impl<'a> Queue<'a, '_> {
     #[inline]
@@ -30,10 +31,15 @@ impl<'a> Queue<'a, '_> {
         timeout_s: u32,
         pass: impl Fn(u32) -> Option<u32>,
     ) -> Verdict<Step> {
-        match self.passes(self.notify(counting, id)?, pass) {
-            true => Ok(Step::Done),
-            false => self.block(self.limit_s(sqe, timeout_s), &NotifyName(counting, id)),
+        let (map, cell) = (self.map, self.notify(counting, id)?);
+        if !self.passes(cell, pass) {
+            return self.block(self.limit_s(sqe, timeout_s), &NotifyName(counting, id));
         }
+        // A wait that clears a plain notify is an `Action`.
+        map.note(self.engine, || {
+            Deed::Passed(map.flag(cell, (!counting).into()), false)
+        });
+        Ok(Step::Done)
     }
 
     #[inline(always)]

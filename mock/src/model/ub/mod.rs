@@ -241,22 +241,25 @@ impl<'a> Turn<'a> {
         };
         let sge = sge.filter(|sge| sge.len > 0);
         match sge.map(|sge| ends.effect(&wqe, sge)).transpose()? {
-            Some(Effect::Transfer(transfer)) if !self.mover.offer(transfer) => {
-                self.mover.finish();
-                if self.mover.did_long_work() {
-                    return Ok(None);
+            Some(Effect::Transfer(transfer)) => {
+                if !self.mover.offer(transfer) {
+                    self.mover.finish();
+                    if self.mover.did_long_work() {
+                        return Ok(None);
+                    }
+                    self.mover.offer(transfer);
                 }
-                self.mover.offer(transfer);
+                map.note(jetty, || transfer.deed());
             }
             Some(Effect::Record(from, register)) => {
                 self.mover.finish();
-                effect::record(map, from, register);
+                effect::record(map, jetty, from, register);
             }
             _ => {}
         }
         if let Some((target, value)) = value {
             self.mover.finish();
-            effect::store(map, target, &value);
+            effect::store(map, jetty, target, &value);
         }
         let len = sge.map_or(0, |sge| sge.len);
         jetty.count_moved(Route::Ub, len.into());

@@ -129,6 +129,7 @@ impl Turn<'_> {
                 held: None,
                 has_cqe: false,
             };
+            let request = (request, map.request_strand(jetty));
             requests.push(request, blocks.and_then(|blocks| plan(map, jetty, &blocks)));
             next = end;
         }

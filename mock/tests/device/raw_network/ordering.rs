@@ -67,6 +67,11 @@ fn reorders(chip: Chip, requests: [(Does, u64); 2]) -> bool {
     let in_order = outcome(Mode::Fast);
     let outcomes: BTreeSet<_> = (0..SEEDS).map(Mode::sim).map(outcome).collect();
     assert!(outcomes.contains(&in_order) && outcomes.len() <= 2);
+    // The race detector needs no luck: every seed tells.
+    for seed in 0..4 {
+        let races = run(chip, Mode::sim(seed), requests).machine.races();
+        assert_eq!(races.len(), outcomes.len() - 1, "{requests:?}: {races:?}");
+    }
     outcomes.len() == 2
 }
 
