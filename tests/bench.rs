@@ -404,3 +404,41 @@ fn a_closed_output_ends_the_run_quietly() {
     assert_eq!(String::from_utf8_lossy(&output.stderr), "");
     assert!(output.status.success());
 }
+
+#[test]
+fn a_trace_has_every_rank_whoever_calls_and_repeats_in_a_simulation() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("trace.json");
+    let trace = |options: &str| {
+        quick(&format!(
+            "all-reduce --ranks 3 -b 1K -e 1K {options} --trace {}",
+            path.display()
+        ));
+        std::fs::read_to_string(&path).unwrap()
+    };
+    for (options, clock) in [
+        ("--callers processes", "wall"),
+        ("--callers processes --seed 2", "modelled"),
+    ] {
+        let trace: Value = serde_json::from_str(&trace(options)).unwrap();
+        assert_eq!(trace["otherData"]["clock"], clock);
+        let events = trace["traceEvents"].as_array().unwrap();
+        assert!((0..3).all(|rank| events.iter().any(|e| e["ph"] == "f" && e["pid"] == rank)));
+    }
+    assert_eq!(trace("--seed 2"), trace("--seed 2"));
+    let nowhere = format!(
+        "barrier --trace {}/none/trace.json",
+        folder.path().display()
+    );
+    assert!(bench(&nowhere, 2).contains("--trace: cannot write"));
+}
+
+#[test]
+fn logs_name_the_algorithm_once_for_each_rank() {
+    let mut command = cargo_bin_cmd!("jumar");
+    command.args("bench all-reduce --ranks 2 -b 8 -e 8 -n 9 --algorithm ring".split(' '));
+    let run = command.env("JUMAR_LOG", "debug").timeout(TIMEOUT).assert();
+    let logs = String::from_utf8(run.success().get_output().stderr.clone()).unwrap();
+    assert_eq!(logs.matches("algorithm=\"ring\"").count(), 2, "{logs}");
+    command.env("JUMAR_LOG", "loud").assert().code(2);
+}

@@ -10,6 +10,7 @@ use std::{env, ptr};
 
 use jumar::mock::{Machine, RawDevice, Seat};
 use jumar::{Chip, hal};
+use tracing_subscriber::filter::LevelFilter;
 
 use crate::abi::constants::ACL_ERROR_RT_INVALID_DEVICEID;
 use crate::hccp::Hccp;
@@ -48,6 +49,15 @@ pub struct Device {
     pub raw: RawDevice,
 }
 
+fn start_logging() {
+    let named = env::var("JUMAR_LOG").ok().filter(|name| !name.is_empty());
+    if let Some(level) = named.and_then(|name| name.parse::<LevelFilter>().ok()) {
+        let logs = tracing_subscriber::fmt().with_writer(std::io::stderr);
+        // A forked child has its parent's.
+        let _ = logs.with_max_level(level).try_init();
+    }
+}
+
 impl Process {
     pub fn get() -> Result<&'static Self> {
         if CURRENT.load(Acquire).is_null() {
@@ -66,6 +76,7 @@ impl Process {
     }
 
     fn attach() -> Result<Self> {
+        start_logging();
         let Ok(locator) = env::var("JUMAR_MACHINE") else {
             refuse!(
                 NoMachine,

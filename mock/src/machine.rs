@@ -354,7 +354,11 @@ impl Machine {
     /// Runs the machine until no engine can move. Returns `false` if `timeout` passed first.
     pub fn settle(&self, timeout: Duration) -> bool {
         if self.mode().is_sim() {
-            return self.simulate_until(timeout, || !self.platform.map.has_work_in_time());
+            let map = &self.platform.map;
+            let is_still = self.simulate_until(timeout, || !map.has_work_in_time());
+            let engines = (0..map.seats.len() as u32).flat_map(|id| map.device(id).all_engines());
+            (engines.filter(|_| is_still)).for_each(|id| map.host_saw(map.engine(id)));
+            return is_still;
         }
         let started = Instant::now();
         loop {

@@ -47,6 +47,34 @@ fn another_process_sees_the_same_devices_and_leaves_nothing() -> Result<()> {
 }
 
 #[test]
+fn a_race_of_another_process_is_found_after_more_deeds_than_the_inbox_holds() -> Result<()> {
+    if let Some(machine) = attached() {
+        let npu = machine.npu(0)?;
+        let [from, to] = [npu.upload(&[1u8; 8])?, npu.upload(&[2u8; 8])?];
+        (0..5000).try_for_each(|_| from.write(&[3u8; 8]))?;
+        let (stream, raw) = (npu.stream()?, machine.raw(0)?);
+        stream.copy(&from, &to)?;
+        stream.synchronize()?;
+        assert_eq!(to.to_vec::<u8>()?, [3; 8]);
+        stream.copy(&from, &to)?;
+        // SAFETY: the copy waits for time to pass.
+        unsafe { raw.read(to.all().span().addr, &mut [0; 2]) }?;
+        machine.advance(Duration::from_millis(1))?;
+        assert_eq!(
+            stream.synchronize().unwrap_err().kind(),
+            jumar_hal::ErrorKind::Race
+        );
+        return Ok(());
+    }
+    let machine = Machine::in_mode(Chip::Ascend950, 1, Mode::sim(0))?;
+    Child::start(&machine.locator()).finish();
+    let races = machine.races();
+    assert_eq!(races.len(), 1, "{races:?}");
+    assert_eq!(races[0].bytes.map(|(_, span)| span.len), Some(2));
+    Ok(())
+}
+
+#[test]
 fn the_owner_of_a_simulation_runs_it_for_another_process() -> Result<()> {
     if let Some(machine) = attached() {
         assert_eq!(machine.mode(), Mode::sim(0));

@@ -26,7 +26,7 @@ mod whereabouts;
 
 use std::io::{self, Write};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use indicatif::{BinaryBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use jumar::ErrorKind;
 use jumar::topology::Topology;
@@ -40,6 +40,7 @@ use self::plot::Plot;
 use self::processes::Ticket;
 use self::report::Report;
 use crate::Fault;
+use crate::watch::Watch;
 
 /// Every case under every algorithm. All ranks work out the same.
 struct Job {
@@ -68,10 +69,17 @@ pub fn run(args: &BenchArgs, out: &mut dyn Write) -> Result<()> {
     }
     room::check(&job, jumar::mock::available_memory())?;
     let (topology, mode) = (&job.topology, job.args.site.mode);
-    match args.callers() {
-        Callers::Processes => processes::launch(topology, mode),
-        callers => job.lead(&mut InProcess::new(callers, topology, mode), out),
-    }
+    ensure!(
+        args.trace.is_none() || job.algorithms.len() == 1,
+        "--trace takes one algorithm, not {}",
+        job.algorithms.len()
+    );
+    let watch = Watch::new(args.trace.as_deref())?;
+    let outcome = match args.callers() {
+        Callers::Processes => processes::launch(topology, mode, &watch),
+        callers => job.lead(&mut InProcess::new(callers, topology, mode, &watch), out),
+    };
+    watch.finish(outcome)
 }
 
 impl Job {

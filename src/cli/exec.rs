@@ -8,11 +8,12 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use jumar::mock::Usage;
-use jumar::testing::{Mode, machine_in};
+use jumar::mock::{Machine, Usage};
+use jumar::testing::Mode;
 use jumar::topology::RankTable;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
@@ -20,6 +21,7 @@ use self::cache::Home;
 use self::child::Signals;
 use crate::Fault;
 use crate::machine::MachineArgs;
+use crate::watch::{Watch, replay_advice};
 
 /// Tells the program that its machine is simulated, and so that events give modelled time.
 pub const SEED_VARIABLE: &str = "JUMAR_SIM_SEED";
@@ -29,6 +31,9 @@ pub struct ExecArgs {
     /// The program, and its arguments
     #[arg(value_name = "PROGRAM", required = true, last = true)]
     command: Vec<OsString>,
+    /// Also write every task and its time, for Perfetto
+    #[arg(long, value_name = "FILE.json")]
+    trace: Option<PathBuf>,
     #[command(flatten)]
     machine: MachineArgs,
 }
@@ -67,10 +72,11 @@ pub fn run(args: &ExecArgs) -> Result<u8> {
         .topo_file
         .map(|text| Served::new("topo.json", &text))
         .transpose()?;
+    let watch = Watch::new(args.trace.as_deref())?;
     let home = Home::provide()?;
     // Before the machine starts its threads, which inherit the mask.
     let signals = Signals::hold()?;
-    let machine = machine_in(&topology, mode)?;
+    let machine = watch.machine(&topology, mode)?;
 
     let mut library_path = home.path().join("lib64").into_os_string();
     if let Some(rest) = env::var_os("LD_LIBRARY_PATH").filter(|rest| !rest.is_empty()) {
@@ -94,10 +100,26 @@ pub fn run(args: &ExecArgs) -> Result<u8> {
         _ => command.env_remove(SEED_VARIABLE),
     };
     let status = child::run(command, signals)?;
+    match watch.finish(verdict(&machine, status)) {
+        Ok(0) => Ok(0),
+        Err(error) if status == 0 => Err(error),
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: {error:#}");
+            Ok(status)
+        }
+        Ok(_) => {
+            let _ = replay_advice(mode).map(|advice| writeln!(io::stderr(), "note: {advice}"));
+            Ok(status)
+        }
+    }
+}
 
+/// Warns of leaks, and gives `status` unless the machine saw a fault.
+fn verdict(machine: &Machine, status: u8) -> Result<u8> {
     machine.reap();
     let report = machine.report();
-    if let Some(leaks) = describe(report.leaked) {
+    let leaks = report.leaked;
+    if leaks != Usage::default() {
         let _ = writeln!(
             io::stderr(),
             "warning: leaked by processes that have ended, the rings of their queues included: {leaks}"
@@ -111,28 +133,5 @@ pub fn run(args: &ExecArgs) -> Result<u8> {
             report.first_fault
         ),
     };
-    if status == 0 {
-        return Err(Fault(faults).into());
-    }
-    let _ = writeln!(io::stderr(), "error: {faults}");
-    Ok(status)
-}
-
-fn describe(usage: Usage) -> Option<String> {
-    let counts = [
-        ("allocations", usage.allocations),
-        ("bytes", usage.bytes),
-        ("streams", usage.streams),
-        ("notifies", usage.notifies),
-        ("regions", usage.regions),
-        ("imports", usage.imports),
-        ("jetties", usage.jetties),
-        ("queue pairs", usage.queue_pairs),
-        ("TPs", usage.tps),
-    ];
-    let held = counts.iter().filter(|(_, count)| *count > 0);
-    let held: Vec<_> = held
-        .map(|(what, count)| format!("{what}: {count}"))
-        .collect();
-    (!held.is_empty()).then(|| held.join(", "))
+    Err(Fault(faults).into())
 }

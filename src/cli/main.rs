@@ -8,11 +8,13 @@ mod machine;
 mod plan;
 mod replay;
 mod topo;
+mod watch;
 
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
+use tracing_subscriber::filter::LevelFilter;
 
 /// Collective communication for Ascend NPUs.
 #[derive(Parser)]
@@ -42,6 +44,15 @@ enum Command {
 struct Fault(String);
 
 fn main() -> ExitCode {
+    if let Some(name) = std::env::var_os("JUMAR_LOG").filter(|name| !name.is_empty()) {
+        let Ok(level) = name.to_string_lossy().parse::<LevelFilter>() else {
+            let known = "off, error, warn, info or debug";
+            let _ = writeln!(io::stderr(), "error: JUMAR_LOG is {name:?}, not {known}");
+            return ExitCode::from(2);
+        };
+        let logs = tracing_subscriber::fmt().with_writer(io::stderr);
+        logs.with_max_level(level).init();
+    }
     let mut out = BufWriter::new(io::stdout().lock());
     let result = match Command::parse() {
         Command::Bench(args) => bench::run(&args, &mut out),

@@ -54,6 +54,8 @@ impl Member {
             has_joined: AtomicBool::new(false),
             joining: Mutex::new(()),
         };
+        let (ranks, device) = (topology.ranks(), npu.info().id);
+        tracing::info!(rank, ranks, device, "joining a communicator");
         // Where the board is at hand, a rank with other settings learns so here.
         if let Poll::Ready(joined) = member.poll_joined() {
             joined?;

@@ -75,6 +75,8 @@ impl Prepared {
             let tasks = ready!(self.poll_tasks(&mut setup.needs));
             let tasks = tasks.map_err(|error| self.explain(number, error, None))?;
             self.tasks.get_or_init(|| tasks);
+            let (rank, algorithm) = (self.member.rank, self.algorithm().map(|name| &**name));
+            tracing::debug!(rank, algorithm, "planned {}", self.signature.title(number));
         }
         setup.agreed.remove(&number);
         Poll::Ready(Ok(()))

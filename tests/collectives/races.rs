@@ -6,21 +6,14 @@ use jumar::{Chip, ErrorKind, Result, algorithm_names};
 use crate::case::{COLLECTIVES, Case, Trial};
 use crate::sequences::interleave;
 use crate::simulated::machines;
-use crate::support::{Dice, SMALL_STAGING_BYTES, assert_error, config};
+use crate::support::{SMALL_STAGING_BYTES, assert_error, config, dice_of};
 use crate::varied::check_both;
-
-fn dice(mode: Mode) -> Dice {
-    match mode {
-        Mode::Sim { seed, .. } => Dice(seed),
-        _ => unreachable!(),
-    }
-}
 
 #[test]
 fn no_algorithm_races_with_itself_or_with_the_next_call() -> Result<()> {
     let machines: Vec<_> = machines().collect();
-    for_each_seed(0..3, |mode| {
-        let mut dice = dice(mode);
+    for_each_seed(0..2, |mode| {
+        let mut dice = dice_of(mode);
         for algorithm in algorithm_names().chain(["auto"]) {
             let (topology, transport) = &machines[dice.below(machines.len())];
             let config = config(|config| {

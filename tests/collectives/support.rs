@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use jumar::mock::Usage;
-use jumar::testing::Cluster;
+use jumar::testing::{Cluster, Mode};
 use jumar::topology::{Preset, Topology};
 use jumar::{Chip, Config, Error, ErrorKind, Result};
 
@@ -33,6 +33,14 @@ impl Dice {
 
     pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.below(choices.len())]
+    }
+}
+
+/// Choices that follow from a simulation's seed.
+pub fn dice_of(mode: Mode) -> Dice {
+    match mode {
+        Mode::Sim { seed, .. } => Dice(seed),
+        _ => Dice(0),
     }
 }
 

@@ -153,3 +153,8 @@ fn another_collective_in_its_place_is_a_mismatch() {
     });
     assert_error(ran, ErrorKind::Mismatch, "rank 0 has all-to-all-v");
 }
+
+#[test]
+fn no_exchange_races() -> Result<()> {
+    crate::without_races(|cluster, dice| check(cluster, &[0, 1, 129, 700], dice))
+}

@@ -73,6 +73,22 @@ fn clusters() -> impl Iterator<Item = Cluster> {
     all.map(|(topology, config)| Cluster::with_config(&topology, &config).unwrap())
 }
 
+/// Has `check` use a simulated cluster for each seed, which must then have had no race.
+fn without_races(check: impl Fn(&Cluster, &mut support::Dice)) -> Result<()> {
+    let topologies = spread_out();
+    jumar::testing::for_each_seed(0..3, |mode| {
+        let mut dice = support::dice_of(mode);
+        let topology = &topologies[dice.0 as usize % topologies.len()];
+        let cluster = Cluster::on(
+            &jumar::testing::machine_in(topology, mode)?,
+            topology,
+            &small(),
+        )?;
+        check(&cluster, &mut dice);
+        cluster.finish()
+    })
+}
+
 /// Three 950s, of which the first and the last share no link.
 fn chain() -> Topology {
     let edge = |a, b| {

@@ -240,3 +240,15 @@ fn pairwise_takes_one_peer_at_a_time_in_each_direction() {
     check_batch(&cluster, &pairs.collect::<Vec<_>>(), &mut Dice(9));
     assert_eq!(cluster.machine().usage().streams as usize, ranks * (1 + 2));
 }
+
+#[test]
+fn no_batch_races() -> Result<()> {
+    crate::without_races(|cluster, dice| {
+        let ranks = cluster.ranks().len();
+        for _ in 0..2 {
+            let post = |_| (dice.below(ranks), dice.below(ranks), dice.pick(&COUNTS));
+            let posts: Vec<_> = (0..12).map(post).collect();
+            check_batch(cluster, &posts, dice);
+        }
+    })
+}

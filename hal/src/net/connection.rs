@@ -111,7 +111,9 @@ impl Connection {
                 .map(|()| *is_connected = true),
             Stage::Invalid(cause) => Err(cause.clone()),
         };
-        outcome.map_err(|error| self.fail(error))
+        outcome.map_err(|error| self.fail(error))?;
+        tracing::debug!(device = self.npu.info().id, path = ?self.kind(), "a link is up");
+        Ok(())
     }
 
     /// How far it has come.
@@ -175,6 +177,7 @@ impl Connection {
 
     /// Gives everything back. A connection that is ready never fails, so no task can name it.
     fn fail(&mut self, cause: Error) -> Error {
+        tracing::warn!(device = self.npu.info().id, path = ?self.kind(), "a link has failed: {cause}");
         self.stage = Stage::Invalid(cause.clone());
         self.route = None;
         cause

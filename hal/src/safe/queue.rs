@@ -300,6 +300,12 @@ impl Queue {
             }
         }
         let entries = mem::take(&mut self.entries);
+        if !entries.is_empty() {
+            tracing::warn!(
+                device = self.device.info().id,
+                "a stream has failed: {cause}"
+            );
+        }
         self.retired += entries.len() as u64;
         self.fed = 0;
         if !stopped {

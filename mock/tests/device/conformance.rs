@@ -114,8 +114,14 @@ fn the_910_93_conforms() -> Result<()> {
 fn conforms_in_time(chip: Chip, seed: u64, paths: [[Path; 2]; 2]) -> Result<()> {
     // These two sleep, and expect the device's clock to have seen it.
     let by_the_wall = ["events::events_time_what", "events::a_timestamp_replaces"];
-    let suite =
-        Suite::new(paths).only(move |name| !by_the_wall.iter().any(|n| name.starts_with(n)));
+    // These two record twice, which is a race. All the others must have none.
+    let racy = [
+        "notifies::a_wait_takes_one_record",
+        "experiments::a_double_record",
+    ];
+    let is_left_out =
+        move |name: &str| by_the_wall.iter().chain(&racy).any(|n| name.starts_with(n));
+    let suite = Suite::new(paths).only(move |name| !is_left_out(name));
     conforms(suite, &Machine::in_mode(chip, 2, Mode::sim(seed))?, [0, 1]);
     Ok(())
 }

@@ -30,6 +30,8 @@ fn star(mode: Mode, memory_bytes: Option<u64>) -> Result<Machine> {
     let seats = (0..5).map(|id| Seat::new(0, 0, id)).collect();
     let mut config = MachineConfig::new(Chip::Ascend950, seats);
     (config.mode, config.memory_bytes) = (mode, memory_bytes);
+    // Some of these tests race on purpose.
+    config.finds_races = false;
     config.fabric = Some(Arc::new(Star));
     Machine::with_config(config)
 }

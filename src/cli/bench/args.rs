@@ -116,6 +116,9 @@ pub struct BenchArgs {
     /// Also draw time and bus bandwidth against size, a line for each algorithm
     #[arg(long, value_name = "FILE.svg")]
     pub(super) plot: Option<PathBuf>,
+    /// Also write every task and its time, for Perfetto
+    #[arg(long, value_name = "FILE.json")]
+    pub(super) trace: Option<PathBuf>,
     /// How to print the results
     #[arg(long, value_enum, default_value_t = Format::Table)]
     pub(super) format: Format,

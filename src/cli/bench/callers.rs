@@ -3,7 +3,7 @@
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use jumar::testing::{Cluster, Mode, machine_in};
+use jumar::testing::{Cluster, Mode};
 use jumar::topology::Topology;
 use jumar::{Config, ErrorKind, Result};
 
@@ -11,6 +11,7 @@ use super::args::Callers;
 use super::case::Case;
 use super::part::Part;
 use super::values::Values;
+use crate::watch::Watch;
 
 /// How long the first thread waits for the last to start.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -57,6 +58,7 @@ pub struct InProcess<'a> {
     callers: Callers,
     topology: &'a Topology,
     mode: Mode,
+    watch: &'a Watch,
     cluster: Option<Cluster>,
 }
 
@@ -68,11 +70,12 @@ struct Local<'a> {
 }
 
 impl<'a> InProcess<'a> {
-    pub fn new(callers: Callers, topology: &'a Topology, mode: Mode) -> Self {
+    pub fn new(callers: Callers, topology: &'a Topology, mode: Mode, watch: &'a Watch) -> Self {
         Self {
             callers,
             topology,
             mode,
+            watch,
             cluster: None,
         }
     }
@@ -82,7 +85,7 @@ impl Ranks for InProcess<'_> {
     /// On a new machine, so that a seed does to an algorithm in a list what it does to it alone.
     fn configure(&mut self, config: &Config) -> Result<()> {
         self.cluster = None;
-        let machine = machine_in(self.topology, self.mode)?;
+        let machine = self.watch.machine(self.topology, self.mode)?;
         self.cluster = Some(Cluster::on(&machine, self.topology, config)?);
         Ok(())
     }

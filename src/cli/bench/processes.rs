@@ -14,13 +14,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use jumar::mock::Machine;
-use jumar::testing::{Mode, machine_in};
+use jumar::testing::Mode;
 use jumar::topology::Topology;
 use jumar::{Communicator, Rendezvous};
 use serde::{Deserialize, Serialize};
 
 use super::joined::Member;
 use super::{Job, classify};
+use crate::watch::Watch;
 use crate::{Fault, is_closed_pipe};
 
 /// Holds a child's [`Ticket`]. Unlike an argument, it is hidden from other users.
@@ -49,8 +50,8 @@ enum Complaint {
 struct Children(Vec<Child>);
 
 /// Runs the job in children, of which rank 0 prints the results.
-pub fn launch(topology: &Topology, mode: Mode) -> Result<()> {
-    let machine = machine_in(topology, mode).map_err(classify)?;
+pub fn launch(topology: &Topology, mode: Mode, watch: &Watch) -> Result<()> {
+    let machine = watch.machine(topology, mode).map_err(classify)?;
     let (_host, root_info) = Rendezvous::host().map_err(classify)?;
     let (ours, theirs) = UnixStream::pair()?;
     ours.set_read_timeout(Some(LOOK_PERIOD))?;

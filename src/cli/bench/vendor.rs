@@ -46,7 +46,8 @@ fn check_options(args: &BenchArgs, launch: Option<&Launch>) -> Result<()> {
     if let Some(preset) = args.machine.preset {
         bail!("--topology {preset} makes a mock machine: give it to `jumar exec` instead");
     }
-    if let Some(option) = args.machine.mode_option() {
+    let trace = args.trace.as_ref().map(|_| "--trace");
+    if let Some(option) = args.machine.mode_option().or(trace) {
         bail!("{option} is for a mock machine: give it to `jumar exec` instead");
     }
     ensure!(!args.timing_only, "--timing-only needs --backend mock");

@@ -339,3 +339,23 @@ fn sums_of_8_bit_floats_fault_as_unsupported() {
         "sums of fp8e4m3 are not supported",
     );
 }
+
+#[test]
+fn no_kernel_races_with_itself_or_with_the_next() -> jumar::Result<()> {
+    jumar::testing::for_each_seed(0..3, |mode| {
+        let mut dice = crate::support::dice_of(mode);
+        let dims = dice.pick(&[&[2][..], &[3], &[4], &[2, 2], &[3, 2]]);
+        let (kinds, sizes): (Vec<_>, _) = (kinds(dims).collect(), boundaries(FEW_LOOPS));
+        let call = |_| {
+            let (kind, bytes) = (dice.pick(&kinds), dice.pick(&sizes));
+            Call {
+                in_place: dice.bits(),
+                ..Call::new(kind, I32, count_for(kind, dims, bytes / 4))
+            }
+        };
+        let calls: Vec<_> = (0..4).map(call).collect();
+        // A race fails the wait for the streams.
+        Rig::with_loops(dims, mode, FEW_LOOPS).check(&calls);
+        Ok(())
+    })
+}

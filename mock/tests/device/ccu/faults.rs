@@ -129,7 +129,7 @@ fn each_mistake_faults_at_its_instruction() -> Result<()> {
 }
 
 fn a_program_that_never_ends_is_stopped() -> Result<()> {
-    let bench = Bench::new(1)?;
+    let bench = Bench::unwatched(1, MODE.get())?;
     let (die, again) = (
         bench.first(),
         Jump {

@@ -232,7 +232,7 @@ fn each_transfer_moves_its_length_between_its_ends() -> Result<()> {
         (0, 1),
         (0, 0),
     ];
-    let bench = Bench::new(2)?;
+    let bench = Bench::unwatched(2, MODE.get())?;
     let dies = [bench.first(), &bench.dies[1][0]];
     for (code, (from, to)) in ends.into_iter().enumerate() {
         for (has_length, len) in [(true, 5001), (false, 4096)] {

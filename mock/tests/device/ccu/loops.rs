@@ -303,7 +303,7 @@ fn instances_overlap_in_modelled_time() -> Result<()> {
 #[test]
 fn a_missing_wait_shows_under_some_seed() -> Result<()> {
     let is_right = |seed, waits| {
-        let bench = Bench::in_mode(1, Mode::sim(seed))?;
+        let bench = Bench::unwatched(1, Mode::sim(seed))?;
         let (die, mut program) = (bench.first(), Program::default());
         let buffer = die.upload(&[7u8, 0]);
         let [from, to] = [0, 1].map(|at| Place::Memory(program.memory(die, &buffer, at)));

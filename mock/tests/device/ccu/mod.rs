@@ -3,6 +3,7 @@
 mod faults;
 mod instructions;
 mod loops;
+mod races;
 mod reduces;
 mod shares;
 
@@ -114,7 +115,16 @@ impl Bench {
     }
 
     fn in_mode(devices: usize, mode: Mode) -> Result<Self> {
-        let machine = Machine::in_mode(Chip::Ascend950, devices, mode)?;
+        Self::on(Machine::in_mode(Chip::Ascend950, devices, mode)?)
+    }
+
+    /// For programs that race on purpose, or leave flags set.
+    fn unwatched(devices: u32, mode: Mode) -> Result<Self> {
+        Self::on(crate::races::unwatched(Chip::Ascend950, devices, mode)?)
+    }
+
+    fn on(machine: Machine) -> Result<Self> {
+        let devices = machine.devices();
         let die = |device, die| {
             let npu = machine.npu(device)?;
             let share = Share::reserve_all(&npu, die)?;
