@@ -20,6 +20,7 @@ use self::player::Job;
 use self::report::Report;
 use self::workload::Workload;
 use crate::machine::MachineArgs;
+use crate::watch::Watch;
 
 #[derive(Debug, clap::Args)]
 pub struct ReplayArgs {
@@ -30,6 +31,9 @@ pub struct ReplayArgs {
     /// Run every group, not one of each set that lies alike in the machine; far slower
     #[arg(long)]
     all_groups: bool,
+    /// Also write every task and its time, for Perfetto
+    #[arg(long, value_name = "FILE.json")]
+    trace: Option<PathBuf>,
     #[command(flatten)]
     machine: MachineArgs,
 }
@@ -52,7 +56,8 @@ pub fn run(args: &ReplayArgs, out: &mut impl Write) -> Result<()> {
         mode,
         all_groups: args.all_groups,
     };
-    let outcome = job.play().with_context(file)?;
+    let watch = Watch::new(args.trace.as_deref())?;
+    let outcome = watch.finish(job.play(&watch).with_context(file))?;
     let report = Report::of(&job, &outcome);
     match args.format {
         Format::Table => report.write_table(out),

@@ -6,13 +6,14 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 use jumar::mock::Machine;
-use jumar::testing::{Mode, machine_in};
+use jumar::testing::Mode;
 use jumar::topology::{Topology, quote};
 
 use super::channel::{self, Channel};
 use super::groups::{self, GroupKind, Stage};
 use super::schedule::{self, Action, Request};
 use super::workload::{Exchange, Workload};
+use crate::watch::Watch;
 
 /// What to replay, and on what.
 pub struct Job {
@@ -65,12 +66,12 @@ impl Request {
 }
 
 impl Job {
-    pub fn play(&self) -> Result<Outcome> {
+    pub fn play(&self, watch: &Watch) -> Result<Outcome> {
         let actions = schedule::step(&self.workload, self.stage)?;
         let mut player = Player {
             job: self,
             channels: HashMap::new(),
-            machine: machine_in(&self.topology, self.mode)?,
+            machine: watch.machine(&self.topology, self.mode)?,
             rows: HashMap::new(),
             ended: HashMap::new(),
             outcome: Outcome::default(),

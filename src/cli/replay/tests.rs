@@ -229,6 +229,14 @@ fn names_stay_text_and_times_are_called_modelled() {
     let text = file("MICRO", &[&layer]);
     assert_eq!(report(&text, "")["rows"][0]["first_layer"], name);
     let table = replay(&text, "").unwrap();
+    let trace = tempfile::NamedTempFile::new().unwrap();
+    let traced = replay(&text, &format!("--trace {}", trace.path().display()));
+    assert_eq!(traced.unwrap(), table);
+    assert!(
+        std::fs::read_to_string(trace)
+            .unwrap()
+            .contains(r#""ph":"f""#)
+    );
     assert!(table.ends_with("  \\u{1b}[2J\\\"层\\\\\n"), "{table}");
     assert!(table.contains("modelled") && table.contains("uncalibrated"));
     let table = replay(&text, "--chip 910b").unwrap();
