@@ -24,7 +24,7 @@ mod window;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use jumar_hal::{Buffer, ErrorKind, Npu, Result};
+use jumar_hal::{Buffer, Error, ErrorKind, Npu, Result};
 
 pub use self::bootstrap::{Rendezvous, RootInfo};
 use self::calls::Calls;
@@ -104,6 +104,12 @@ impl Communicator {
     /// How many calls this rank has enqueued.
     pub(crate) fn calls_made(&self) -> u64 {
         lock(&self.calls).made()
+    }
+
+    /// The error that has failed this communicator, if this rank has heard of one.
+    #[inline]
+    pub fn failure(&self) -> Option<Error> {
+        self.member.bootstrap.failure()
     }
 
     /// Fails the unfinished work of every rank, unless something has failed it already.

@@ -1,4 +1,5 @@
 //! Streams and memory that a host program lends.
+#![allow(unsafe_code)]
 
 use std::sync::Arc;
 use std::thread;
@@ -18,6 +19,15 @@ impl Npu {
     /// Takes memory that the backend has just adopted.
     pub(crate) fn adopted_buffer(&self, span: Span, dtype: DataType, count: usize) -> Buffer {
         Buffer::new(Owned::new(self.device(), span, None), dtype, count)
+    }
+
+    /// Bytes that somebody else has allocated, and frees.
+    ///
+    /// # Safety
+    /// What is used of `span` stays allocated meanwhile, and no other access races with that use.
+    pub unsafe fn borrow(&self, span: Span) -> Buffer {
+        let memory = Owned::borrowed(self.device(), span);
+        Buffer::new(memory, DataType::U8, span.len as usize)
     }
 }
 

@@ -79,6 +79,13 @@ impl<H: Handle> Owned<H> {
         }))
     }
 
+    /// Names a resource that its real owner releases.
+    pub(super) fn borrowed(device: &Arc<dyn Device>, id: H) -> Self {
+        let borrowed = Self::new(device, id, None);
+        *lock(&borrowed.0.released) = true;
+        borrowed
+    }
+
     /// The handle, for use in tasks.
     #[inline]
     pub fn id(&self) -> H {

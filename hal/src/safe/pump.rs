@@ -6,8 +6,8 @@
 use std::panic::catch_unwind;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{process, thread};
 
 use super::lock;
 use super::stream::Shared;
@@ -19,13 +19,14 @@ pub(super) const HEALTH_PERIOD: Duration = Duration::from_millis(20);
 struct Registry {
     streams: Vec<Weak<Shared>>,
     backlogged: Vec<Weak<Shared>>,
-    has_helper: bool,
+    /// The process in which the helper runs.
+    helper: Option<u32>,
 }
 
 static REGISTRY: Mutex<Registry> = Mutex::new(Registry {
     streams: Vec::new(),
     backlogged: Vec::new(),
-    has_helper: false,
+    helper: None,
 });
 static FIRST_BACKLOG: Condvar = Condvar::new();
 /// The length of `Registry::backlogged`, for waits to read without the lock.
@@ -39,7 +40,10 @@ pub(super) fn backoff(idle: Duration) -> Duration {
 /// Puts a new stream under the helper's watch.
 pub(super) fn watch(stream: &Arc<Shared>) -> Result<()> {
     let mut registry = lock(&REGISTRY);
-    if !registry.has_helper {
+    if registry.helper != Some(process::id()) {
+        // A forked child has neither its parent's helper nor its streams.
+        registry.streams.clear();
+        registry.backlogged.clear();
         let helper = thread::Builder::new().name("jumar-pump".into());
         // An operation or a scripted device may panic. That poisons its stream's lock, so the helper
         // leaves that stream alone from then on.
@@ -47,7 +51,7 @@ pub(super) fn watch(stream: &Arc<Shared>) -> Result<()> {
         helper.spawn(keep_helping).map_err(|error| {
             ErrorKind::Runtime.because(format_args!("cannot start a thread: {error}"))
         })?;
-        registry.has_helper = true;
+        registry.helper = Some(process::id());
     }
     registry.streams.push(Arc::downgrade(stream));
     Ok(())
@@ -106,7 +110,7 @@ fn help() {
             inspected = Instant::now();
             registry.streams.retain(|stream| stream.strong_count() > 0);
             if registry.streams.is_empty() {
-                registry.has_helper = false;
+                registry.helper = None;
                 return;
             }
             due.clone_from(&registry.streams);

@@ -281,13 +281,29 @@ impl Stream {
 
     /// Whether all work has finished. It does not block.
     pub fn is_idle(&self) -> Result<bool> {
+        self.has_reached(u64::MAX)
+    }
+
+    /// Stands for all work enqueued so far.
+    pub fn mark(&self) -> u64 {
+        self.0.with_queue(|queue| queue.enqueued())
+    }
+
+    /// Whether the work before a [`mark`](Self::mark) has finished. It does not block.
+    pub fn has_reached(&self, mark: u64) -> Result<bool> {
         host_task::refuse()?;
         self.0.with_queue(|queue| {
             queue.feed();
             let progress = queue.inspect()?;
             queue.retire(progress);
-            Ok(queue.retired() == queue.enqueued())
+            Ok(queue.retired() >= mark.min(queue.enqueued()))
         })
+    }
+
+    /// Discards the unfinished work, as dropping does. Waits and later calls fail.
+    pub fn abort(&self) {
+        let cause = || ErrorKind::Aborted.because("the stream was aborted");
+        self.0.with_queue(|queue| queue.close(cause));
     }
 
     /// Waits until all work enqueued so far has finished, for at most [`DEFAULT_TIMEOUT`].
@@ -297,10 +313,16 @@ impl Stream {
 
     /// Waits until all work enqueued so far has finished. After a timeout it is still in flight.
     pub fn synchronize_timeout(&self, timeout: Duration) -> Result<()> {
+        self.synchronize_until(u64::MAX, timeout)
+    }
+
+    /// As [`synchronize_timeout`](Self::synchronize_timeout), for the work before a
+    /// [`mark`](Self::mark).
+    pub fn synchronize_until(&self, until: u64, timeout: Duration) -> Result<()> {
         host_task::refuse()?;
         let shared = &self.0;
         let (count, (mut mark, mut ends_all)) = shared.with_queue(|queue| {
-            let count = queue.enqueued();
+            let count = until.clamp(queue.retired(), queue.enqueued());
             queue.check().map(|()| (count, queue.mark_for(count)))
         })?;
         // Reading the clock would be a fair part of a small collective, so the first pass does not.
