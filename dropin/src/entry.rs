@@ -84,7 +84,12 @@ fn guard<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
 pub fn report(function: &str, refusal: &Refusal) -> i32 {
     let (code, reason) = (refusal.cause.code(function), &refusal.reason);
     if !refusal.is_routine {
-        warn(format_args!("{function} refused ({code}): {reason}"));
+        // HCCL has one code for all of the runtime's.
+        let inner = match refusal.cause {
+            Cause::Code(inner) if inner != code => format!(", from the runtime's {inner}"),
+            _ => String::new(),
+        };
+        warn(format_args!("{function} refused ({code}{inner}): {reason}"));
     }
     let message = CString::new(format!("{function}: {reason}")).ok();
     // A call from an exit handler comes after the thread's variables are gone.

@@ -1,4 +1,6 @@
 //! Every exported symbol: its parameters, its chips, its role and the function behind it.
+//!
+//! Here are those that jumar's vendor backend calls, and in `upper` those of users' programs.
 #![allow(unsafe_code, non_snake_case)]
 
 use jumar::Chip;
@@ -57,6 +59,10 @@ macro_rules! exports {
         ];
     };
 }
+
+mod upper;
+#[cfg(test)]
+pub use upper::SIGNATURES as UPPER_SIGNATURES;
 
 exports! {
     on ALL {
@@ -134,7 +140,7 @@ exports! {
             => notifies::import, SetUp(IPC);
 
         aclrtCreateEventExWithFlag(out: Ptr<Handle>, flags: u32)
-            => events::create, SetUp(ACL_ERROR_RT_NO_EVENT_RESOURCE);
+            => events::create_reusable, SetUp(ACL_ERROR_RT_NO_EVENT_RESOURCE);
         aclrtRecordEvent(event: Handle, stream: Handle) => events::record, Work;
         aclrtEventElapsedTime(out: Ptr<f32>, start: Handle, end: Handle) => events::elapsed, Work;
         aclrtDestroyEvent(event: Handle) => events::destroy, Work;

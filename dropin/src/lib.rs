@@ -1,4 +1,4 @@
-//! The vendor's C interface (ACL, the runtime and HCCP) on the mock, as one shared library.
+//! The vendor's C interface (ACL, the runtime, HCCP and HCCL) on the mock, as one shared library.
 //!
 //! `jumar exec` carries the library, and links it under each of the vendor's names.
 //!
@@ -10,11 +10,13 @@
 //! | `process` | this process's view of the machine |
 //! | `runtime` | contexts, memory, streams, notifies, events and the mapped path |
 //! | `hccp` | the network service: UB, RoCE and the CCU |
+//! | `hccl` | communicators and operators, on jumar's own |
 
 mod abi;
 mod entry;
 mod exports;
 mod handles;
+mod hccl;
 mod hccp;
 mod process;
 mod refusal;

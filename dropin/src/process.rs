@@ -9,8 +9,8 @@ use std::time::Duration;
 use std::{env, ptr};
 
 use jumar::mock::{Machine, RawDevice, Seat};
-use jumar::{Chip, hal};
 use tracing_subscriber::filter::LevelFilter;
+use jumar::{Chip, Npu, hal};
 
 use crate::abi::constants::ACL_ERROR_RT_INVALID_DEVICEID;
 use crate::hccp::Hccp;
@@ -27,7 +27,7 @@ static CURRENT: AtomicPtr<OnceLock<Result<Process>>> = AtomicPtr::new(ptr::null_
 static WATCHES_FORKS: AtomicBool = AtomicBool::new(false);
 
 pub struct Process {
-    machine: Machine,
+    pub machine: Machine,
     /// The machine's devices, by the ids that the program knows.
     pub visible: Vec<usize>,
     /// How long queueing waits for room in a stream.
@@ -45,6 +45,7 @@ pub struct Device {
     /// Its number in the whole machine.
     pub index: usize,
     pub seat: Seat,
+    pub npu: Npu,
     pub hal: Arc<dyn hal::Device>,
     pub raw: RawDevice,
 }
@@ -73,6 +74,13 @@ impl Process {
         cell.get_or_init(Self::attach)
             .as_ref()
             .map_err(Clone::clone)
+    }
+
+    /// The process, if it has made a call since it began or was forked.
+    pub fn get_if_attached() -> Option<&'static Self> {
+        // SAFETY: it is null, or points to what is never freed.
+        let cell = unsafe { CURRENT.load(Acquire).as_ref() };
+        cell?.get()?.as_ref().ok()
     }
 
     fn attach() -> Result<Self> {
@@ -144,6 +152,7 @@ impl Process {
         Ok(Device {
             index,
             seat: self.seat(index)?,
+            npu: self.machine.npu(index)?,
             hal: Arc::clone(self.machine.npu(index)?.device()),
             raw: self.machine.raw(index)?,
         })
@@ -163,7 +172,7 @@ pub fn say(message: impl Display) {
     unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
 }
 
-fn number_in(variable: &str) -> Result<Option<u64>> {
+pub fn number_in(variable: &str) -> Result<Option<u64>> {
     let Some(text) = env::var_os(variable).filter(|text| !text.is_empty()) else {
         return Ok(None);
     };

@@ -20,7 +20,7 @@ pub mod ra {
     pub const OTHER_FAILED: i32 = 528301;
 }
 
-/// ACL and the runtime have one set of codes, and HCCP another.
+/// ACL and the runtime have one set of codes, HCCP another, and HCCL a third.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     Null,
@@ -55,6 +55,9 @@ impl Cause {
 
     /// The code that `function` returns.
     pub fn code(self, function: &str) -> i32 {
+        if function.starts_with("Hccl") {
+            return self.hccl_code();
+        }
         let (runtime, hccp) = match self {
             Self::Null if function.starts_with("acl") => return ACL_ERROR_INVALID_PARAM,
             Self::Null | Self::Invalid => (ACL_ERROR_RT_PARAM_INVALID, ra::INVALID),
@@ -70,6 +73,18 @@ impl Cause {
             hccp
         } else {
             runtime
+        }
+    }
+
+    pub fn hccl_code(self) -> i32 {
+        match self {
+            Self::Null => HCCL_E_PTR,
+            Self::Invalid | Self::Stale => HCCL_E_PARA,
+            Self::Unsupported => HCCL_E_NOT_SUPPORT,
+            Self::Exhausted | Self::InUse => HCCL_E_UNAVAIL,
+            Self::Internal => HCCL_E_INTERNAL,
+            Self::NoMachine | Self::Code(ACL_ERROR_INVALID_PARAM..) => HCCL_E_RUNTIME,
+            Self::Code(code) => code,
         }
     }
 }

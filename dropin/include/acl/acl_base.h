@@ -11,11 +11,13 @@ typedef void *aclrtContext;
 typedef void *aclrtNotify;
 typedef void *aclrtCntNotify;
 typedef void *aclrtEvent;
+typedef void *aclrtDrvMemHandle;
 
 #define ACL_SUCCESS 0
 #define ACL_ERROR_INVALID_PARAM 100000
 #define ACL_ERROR_UNINITIALIZE 100001
 #define ACL_ERROR_REPEAT_INITIALIZE 100002
+#define ACL_ERROR_REPEAT_FINALIZE 100037
 #define ACL_ERROR_COMPILING_STUB_MODE 100039
 #define ACL_ERROR_BAD_ALLOC 200000
 #define ACL_ERROR_FEATURE_UNSUPPORTED 200006

@@ -29,6 +29,7 @@ macro_rules! structs {
 pub mod bits;
 pub mod ccu;
 pub mod constants;
+pub mod hccl;
 mod pointers;
 pub mod roce;
 pub mod runtime;

@@ -76,6 +76,15 @@ impl Addr {
 impl<T: FromBytes + Copy> Ptr<T> {
     pub const NULL: Self = Self(0, PhantomData);
 
+    pub fn is_null(self) -> bool {
+        self.0 == 0
+    }
+
+    /// The same place, for a struct that may be shorter than `T`.
+    pub fn cast<U>(self) -> Ptr<U> {
+        Ptr(self.0, PhantomData)
+    }
+
     /// Element `index` of an array whose length the caller gave.
     pub fn at(self, index: usize) -> Self {
         match self.0 {

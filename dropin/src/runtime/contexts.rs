@@ -12,8 +12,6 @@ use crate::handles::{Handle, named};
 use crate::process::{self, Device, Process};
 use crate::refusal::{Cause, Refusal, Result, refuse};
 
-const REPEAT_FINALIZE: i32 = 100037;
-
 thread_local! {
     static CURRENT: Cell<Handle> = const { Cell::new(Handle::NULL) };
 }
@@ -54,7 +52,7 @@ impl Runtime {
             Ok(open) => Ok(Arc::clone(&open.context)),
             Err(_) => refuse!(
                 Code(ACL_ERROR_RT_CONTEXT_NULL),
-                "this thread has no context: it has not set a device, or that was reset"
+                "this thread has no context: it has not set a device with aclrtSetDevice, or that was reset"
             ),
         }
     }
@@ -98,8 +96,9 @@ pub fn init(process: &Process, _config: Ptr<Char>) -> Result<()> {
 }
 
 pub fn finalize(process: &Process) -> Result<()> {
+    crate::hccl::closing::finish(process);
     match std::mem::replace(&mut process.runtime().phase, Phase::Finalised) {
-        Phase::Finalised => refuse!(Code(REPEAT_FINALIZE), "ACL is finalised already"),
+        Phase::Finalised => refuse!(Code(ACL_ERROR_REPEAT_FINALIZE), "ACL is finalised already"),
         _ => Ok(()),
     }
 }
@@ -183,6 +182,13 @@ pub fn get_current(process: &Process, context: Ptr<Handle>) -> Result<()> {
             .map_err(Refusal::routine)?
             .handle,
     );
+    Ok(())
+}
+
+pub fn get_device(process: &Process, id: Ptr<i32>) -> Result<()> {
+    let out = id.out("deviceId")?;
+    let context = process.runtime().current().map_err(Refusal::routine)?;
+    out.set(context.id as i32);
     Ok(())
 }
 

@@ -17,6 +17,8 @@ use crate::handles::Handle;
 use crate::process::Process;
 use crate::refusal::{Result, refuse, within};
 
+const FILL_BYTES: u64 = 1 << 18;
+
 /// A copy between the host and device memory that the host makes itself.
 struct HostCopy {
     owner: Arc<Context>,
@@ -205,6 +207,27 @@ pub fn copy(
     }
 }
 
+pub fn fill(process: &'static Process, to: Addr, room: u64, value: i32, len: u64) -> Result<()> {
+    process.runtime().current()?;
+    if len == 0 {
+        return Ok(());
+    }
+    check_ends(process, to, room, to, len)?;
+    if !to.is_device() {
+        // SAFETY: the C caller passed the buffer with this length.
+        unsafe { to.with_bytes(len, |bytes| bytes.fill(value as u8)) };
+        return Ok(());
+    }
+    let owner = owner_of(process, to, len)?;
+    let piece = vec![value as u8; len.min(FILL_BYTES) as usize];
+    for offset in (0..len).step_by(piece.len()) {
+        let span = DeviceAddr(to.0 + offset).span(FILL_BYTES.min(len - offset));
+        // SAFETY: the C caller answers for races.
+        unsafe { owner.device.hal.upload(&piece[..span.len as usize], span) }?;
+    }
+    Ok(())
+}
+
 pub fn copy_async(
     process: &Process,
     to: Addr,
@@ -225,13 +248,11 @@ pub fn copy_async(
     }
     let context = &stream.context;
     if let (Some(from), Some(to)) = (reach(process, context, from)?, reach(process, context, to)?) {
-        return stream
-            .push(Task::Copy {
-                from: from.span(len),
-                to,
-                reduce: None,
-            })
-            .map(drop);
+        return stream.push(Task::Copy {
+            from: from.span(len),
+            to,
+            reduce: None,
+        });
     }
     let copy = HostCopy::new(process, to, from, len)?;
     let is_pinned = process.runtime().block_at(copy.host).is_some();
@@ -306,14 +327,12 @@ pub fn reduce_async(
         _ => refuse!(Unsupported, "no engine reduces type {dtype}"),
     };
     let reduce = Some(Reduction { dtype, op });
-    stream
-        .push(device_task(
-            process,
-            &stream.context,
-            to,
-            from,
-            len,
-            reduce,
-        )?)
-        .map(drop)
+    stream.push(device_task(
+        process,
+        &stream.context,
+        to,
+        from,
+        len,
+        reduce,
+    )?)
 }

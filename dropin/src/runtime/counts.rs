@@ -103,13 +103,11 @@ pub fn record(
         ACL_RT_CNT_NOTIFY_RECORD_BIT_AND_MODE => CountUpdate::And,
         mode => refuse!(Invalid, "mode is {mode}, but must be 0, 1, 2 or 4"),
     };
-    stream
-        .push(Task::CountRecord {
-            notify,
-            update,
-            value: info.value,
-        })
-        .map(drop)
+    stream.push(Task::CountRecord {
+        notify,
+        update,
+        value: info.value,
+    })
 }
 
 pub fn wait(
@@ -129,13 +127,11 @@ pub fn wait(
         mode => refuse!(Invalid, "mode is {mode}, but must be from 0 to 4"),
     };
     let (clear, timeout) = (info.is_clear != 0, seconds(info.timeout));
-    stream
-        .push(Task::CountWait {
-            notify,
-            until,
-            value: info.value,
-            clear,
-            timeout,
-        })
-        .map(drop)
+    stream.push(Task::CountWait {
+        notify,
+        until,
+        value: info.value,
+        clear,
+        timeout,
+    })
 }

@@ -87,3 +87,12 @@ pub fn overflow_mode(process: &Process, mode: Ptr<Enum>) -> Result<()> {
     process.runtime().current()?;
     mode.write("mode", ACL_RT_OVERFLOW_MODE_INFNAN)
 }
+
+pub fn set_overflow_mode(process: &Process, mode: Enum) -> Result<()> {
+    process.runtime().current()?;
+    match mode {
+        ACL_RT_OVERFLOW_MODE_INFNAN => Ok(()),
+        ACL_RT_OVERFLOW_MODE_SATURATION => refuse!(Unsupported, "the mock's floats never saturate"),
+        _ => refuse!(Invalid, "mode is {mode}, but must be 0 or 1"),
+    }
+}

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use jumar::ErrorKind;
-use jumar::hal::{Fault, FaultStatus};
+use jumar::hal::FaultStatus;
 use jumar::tables::stars::sqe_type;
 use jumar::tables::ub;
 
@@ -36,7 +36,17 @@ thread_local! {
     static EXCEPTION: Cell<Option<Exception>> = const { Cell::new(None) };
 }
 
-fn code_of(kind: ErrorKind, status: FaultStatus) -> i32 {
+fn code_of(error: &jumar::Error) -> i32 {
+    let (kind, Some(status)) = (error.kind(), error.fault().map(|fault| fault.status)) else {
+        return match error.kind() {
+            ErrorKind::Fault => ACL_ERROR_RT_SUSPECT_REMOTE_ERROR,
+            // A chip would wait for the absent or disagreeing rank until its time was up.
+            ErrorKind::Timeout | ErrorKind::Mismatch | ErrorKind::Aborted | ErrorKind::Network => {
+                ACL_ERROR_RT_TASK_TIMEOUT
+            }
+            _ => ACL_ERROR_RT_TS_ERROR,
+        };
+    };
     let failed = match status {
         FaultStatus::Stars { sqe_type, .. } => Some(sqe_type),
         _ => None,
@@ -57,14 +67,9 @@ fn code_of(kind: ErrorKind, status: FaultStatus) -> i32 {
 }
 
 /// Tells everyone of a stream's fault, once. No caller learns of it before the callbacks have.
-pub(super) fn raise(
-    process: &Process,
-    stream: &Stream,
-    error: &jumar::Error,
-    fault: Fault,
-) -> Refusal {
+pub(super) fn raise(process: &Process, stream: &Stream, error: &jumar::Error) -> Refusal {
     let announce = || {
-        let code = code_of(error.kind(), fault.status);
+        let code = code_of(error);
         entry::warn(format_args!("a task failed ({code}): {error}"));
         let refusal = Cause::Code(code).because(error).routine();
         if stream.context.stops_on_failure.load(Relaxed) {
@@ -74,7 +79,7 @@ pub(super) fn raise(
             handle: Handle::fresh(),
             device: stream.context.id,
             stream: stream.id,
-            task: stream.task_id(fault.task),
+            task: (error.fault()).map_or(u32::MAX, |fault| stream.task_id(fault.task)),
             code: code as u32,
         };
         let callbacks = process.runtime().failure_callbacks.clone();
@@ -120,7 +125,7 @@ fn watch(process: &Process) {
             .filter(|stream| stream.failure.get().is_none())
         {
             // Asking is what raises a fault.
-            let _ = stream.progress();
+            let _ = stream.has_reached(stream.mark());
         }
     }
 }

@@ -82,6 +82,31 @@ impl Runtime {
         Ok(DeviceAddr(addr.0).span(len.min(span.len - offset)))
     }
 
+    /// Checks that `len` bytes at `addr` lie in one allocation of the context's device.
+    pub fn check_buffer(
+        &mut self,
+        context: &Context,
+        name: &str,
+        addr: Addr,
+        len: u64,
+    ) -> Result<()> {
+        let Addr(at) = addr;
+        match self.block_at(addr) {
+            _ if at == 0 => refuse!(Null, "{name} is null"),
+            _ if !addr.is_device() => refuse!(Invalid, "{name} {at:#x} is host memory"),
+            None => refuse!(Invalid, "{name} {at:#x} is not allocated, or was freed"),
+            Some((block, _)) if !block.context.is(context) => {
+                context.check_owns(&format!("{name} {at:#x}"), &block.context)
+            }
+            Some((block, offset)) if len > block.span.len - offset => refuse!(
+                Invalid,
+                "{name} {at:#x} needs {len} bytes, but its allocation has {} from there",
+                block.span.len - offset
+            ),
+            Some(_) => Ok(()),
+        }
+    }
+
     /// What a peer or a network engine can still reach stays, and `jumar exec` reports it.
     pub(super) fn release_blocks(&mut self, context: &Context) -> usize {
         let blocks = self

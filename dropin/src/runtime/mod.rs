@@ -1,5 +1,6 @@
 //! ACL and the runtime: contexts, and what is made in them.
 
+pub mod backlog;
 pub mod contexts;
 pub mod copies;
 pub mod counts;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 
 use crate::abi::Callback;
 use crate::handles::Table;
+use crate::hccl::Hccl;
 
 /// What this process holds. Nothing waits for a stream under its lock.
 #[derive(Default)]
@@ -27,7 +29,8 @@ pub struct Runtime {
     streams: Table<Arc<streams::Stream>>,
     notifies: Table<notifies::Notify>,
     counts: Table<counts::Count>,
-    events: Table<events::Event>,
+    events: Table<Arc<events::Event>>,
+    pub hccl: Hccl,
     /// By the first address that the program knows.
     blocks: BTreeMap<u64, memory::Block>,
     /// By module name.

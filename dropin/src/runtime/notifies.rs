@@ -158,7 +158,7 @@ pub fn record(process: &Process, notify: Handle, stream: Handle) -> Result<()> {
         Source::Own(own) if context.is(&stream.context) => {
             let notify = own.id;
             drop(runtime);
-            return stream.push(Task::Record { notify }).map(drop);
+            return stream.push(Task::Record { notify });
         }
         Source::Own(own) => {
             let offer = || context.device.raw.offer_notify(own.number);
@@ -182,12 +182,10 @@ pub fn record(process: &Process, notify: Handle, stream: Handle) -> Result<()> {
 pub fn wait(process: &Process, notify: Handle, stream: Handle, timeout_s: u32) -> Result<()> {
     let stream = process.runtime().stream(stream)?;
     let notify = process.runtime().own_notify(notify)?.id;
-    stream
-        .push(Task::Wait {
-            notify,
-            timeout: seconds(timeout_s),
-        })
-        .map(drop)
+    stream.push(Task::Wait {
+        notify,
+        timeout: seconds(timeout_s),
+    })
 }
 
 pub fn reset_all(process: &Process, notifies: Ptr<Handle>, count: u64) -> Result<()> {

@@ -13,6 +13,7 @@ use jumar::hal::{StreamId, Task};
 use jumar::tables::stars::Op;
 
 use super::Runtime;
+use super::backlog::Backlog;
 use super::contexts::Context;
 use crate::abi::constants::*;
 use crate::abi::{Addr, Callback, Enum, Ptr};
@@ -36,9 +37,17 @@ pub struct Stream {
     is_discarded: AtomicBool,
     submitter: Mutex<()>,
     submitted: AtomicU64,
+    backlog: OnceLock<Backlog>,
+    starter: Mutex<()>,
+    /// Whether it was destroyed with all its work done.
+    is_drained: AtomicBool,
     /// Set once the failure callbacks have run.
     pub(super) failure: OnceLock<Refusal>,
 }
+
+/// A place in a stream: how much went straight to the device, and how much to the backlog.
+#[derive(Clone, Copy)]
+pub struct Mark(u64, u64);
 
 named!(Stream = "stream");
 
@@ -65,6 +74,9 @@ impl Stream {
             is_discarded: AtomicBool::new(false),
             submitter: Mutex::default(),
             submitted: AtomicU64::new(0),
+            backlog: OnceLock::new(),
+            starter: Mutex::default(),
+            is_drained: AtomicBool::new(false),
             failure: OnceLock::new(),
         })
     }
@@ -76,13 +88,15 @@ impl Stream {
         task: Task,
     ) -> Result<()> {
         let (stream, last_task) = (Self::new(process, context, 0)?, LAST_TASK.get());
-        let outcome = stream.push(task).and_then(|_| stream.drain(Duration::MAX));
+        let outcome = stream.push(task).and_then(|()| stream.drain(Duration::MAX));
         LAST_TASK.set(last_task);
         outcome.and(stream.discard())
     }
 
-    /// Queues a task, and gives the progress at which it has finished.
-    pub fn push(&self, task: Task) -> Result<u64> {
+    pub fn push(&self, task: Task) -> Result<()> {
+        if self.has_backlog() {
+            return self.enqueue(|backlog| backlog.push(task));
+        }
         // SAFETY: the C caller answers for races, and the model refuses what was freed.
         let submit = || unsafe { self.context.device.hal.submit(self.queue, &[task]) };
         self.queue_with(|| submit().map(|taken| taken == 1))
@@ -90,13 +104,24 @@ impl Stream {
 
     /// Queues an entry that no task of the HAL stands for.
     pub fn push_entry(&self, op: Op) -> Result<()> {
+        if self.has_backlog() {
+            refuse!(
+                Unsupported,
+                "stream {} has carried a collective or an awaitable event, so it rings no doorbell \
+                 and records no imported notify",
+                self.id
+            );
+        }
         // SAFETY: as in `push`.
         let submit = || unsafe { self.context.device.raw.submit_entry(self.queue, op) };
-        self.queue_with(submit).map(drop)
+        self.queue_with(submit)
     }
 
     /// Queues host code.
     pub fn push_host(&self, code: impl Fn() + Send + Sync + 'static) -> Result<()> {
+        if self.has_backlog() {
+            return self.enqueue(|backlog| backlog.stream.run_on_host(code));
+        }
         let hal = &self.context.device.hal;
         let function = hal.add_host_function(Arc::new(move |_| code()))?;
         let pushed = self.push(Task::Host {
@@ -104,17 +129,53 @@ impl Stream {
             argument: 0,
         });
         hal.remove_host_function(function)?;
-        pushed.map(drop)
+        pushed
+    }
+
+    pub(super) fn has_backlog(&self) -> bool {
+        self.backlog.get().is_some()
+    }
+
+    /// The way of all work from now on, if the stream still takes any.
+    pub fn backlog(&self) -> Result<&Backlog> {
+        self.check_not_stopped()?;
+        if let Some(backlog) = self.backlog.get() {
+            return Ok(backlog);
+        }
+        let _only_one = lock(&self.starter);
+        if let Some(backlog) = self.backlog.get() {
+            return Ok(backlog);
+        }
+        self.progress()?;
+        let npu = &self.context.device.npu;
+        let backlog = Backlog::new(npu)?;
+        if self.submitted.load(Acquire) > 0 {
+            let notify = npu.notify()?;
+            backlog.stream.wait(&notify, Duration::MAX)?;
+            let notify = notify.id();
+            self.push(Task::Record { notify })?;
+        }
+        Ok(self.backlog.get_or_init(|| backlog))
+    }
+
+    pub(super) fn enqueue(&self, work: impl FnOnce(&Backlog) -> jumar::Result<()>) -> Result<()> {
+        LAST_TASK.set(None);
+        work(self.backlog()?).map_err(|error| self.explain_backlog(error))
+    }
+
+    fn check_not_stopped(&self) -> Result<()> {
+        match self.context.failure.get() {
+            None => Ok(()),
+            Some(failure) => Err(failure.cause.because(format_args!(
+                "the context has stopped at a failure: {}",
+                failure.reason
+            ))),
+        }
     }
 
     /// Blocks while the stream is full.
-    fn queue_with(&self, submit: impl Fn() -> jumar::Result<bool>) -> Result<u64> {
-        if let Some(failure) = self.context.failure.get() {
-            return Err(failure.cause.because(format_args!(
-                "the context has stopped at a failure: {}",
-                failure.reason
-            )));
-        }
+    fn queue_with(&self, submit: impl Fn() -> jumar::Result<bool>) -> Result<()> {
+        self.check_not_stopped()?;
         let _submitter = lock(&self.submitter);
         let timeout = self.process.full_stream_timeout;
         loop {
@@ -134,7 +195,7 @@ impl Stream {
         }
         let task = self.submitted.fetch_add(1, Release);
         LAST_TASK.set(Some(self.task_id(task)));
-        Ok(task + 1)
+        Ok(())
     }
 
     pub(super) fn task_id(&self, task: u64) -> u32 {
@@ -167,9 +228,39 @@ impl Stream {
         }
     }
 
+    /// The end of all that is queued now.
+    pub(super) fn mark(&self) -> Mark {
+        let backlog = self.backlog.get().map(|backlog| backlog.stream.mark());
+        Mark(self.submitted.load(Acquire), backlog.unwrap_or(0))
+    }
+
+    pub(super) fn has_reached(&self, Mark(direct, backlogged): Mark) -> Result<bool> {
+        let has_reached_direct = self.progress()? >= direct;
+        let backlog = self.backlog.get();
+        let has_reached = backlog.map_or(Ok(true), |it| it.stream.has_reached(backlogged));
+        Ok(has_reached.map_err(|error| self.explain_backlog(error))? && has_reached_direct)
+    }
+
+    pub(super) fn is_drained(&self) -> bool {
+        self.is_drained.load(Acquire)
+    }
+
     /// Waits for all that is queued now.
     pub(super) fn drain(&self, timeout: Duration) -> Result<()> {
-        if self.is_for_device || self.wait_for(self.submitted.load(Acquire), timeout)? {
+        self.reach(Mark(self.submitted.load(Acquire), u64::MAX), timeout)
+    }
+
+    pub(super) fn reach(&self, Mark(direct, backlogged): Mark, timeout: Duration) -> Result<()> {
+        let has_reached = match self.backlog.get() {
+            _ if self.is_for_device => true,
+            None => self.wait_for(direct, timeout)?,
+            Some(backlog) => {
+                (direct == 0 || self.wait_for(direct, timeout)?)
+                    && (backlog.wait_for(backlogged, timeout))
+                        .map_err(|error| self.explain_backlog(error))?
+            }
+        };
+        if has_reached {
             return Ok(());
         }
         let reason = format_args!("stream {} has not finished in {timeout:?}", self.id);
@@ -186,15 +277,26 @@ impl Stream {
                 .routine();
         }
         match error.fault() {
-            Some(fault) => super::faults::raise(self.process, self, &error, fault),
+            Some(_) => super::faults::raise(self.process, self, &error),
             None => error.into(),
+        }
+    }
+
+    /// The backlog also fails without a fault, as when ranks disagree.
+    fn explain_backlog(&self, error: jumar::Error) -> Refusal {
+        let has_failed = |backlog: &Backlog| backlog.stream.is_idle().is_err();
+        match self.backlog.get().is_some_and(has_failed) && !self.is_discarded.load(SeqCst) {
+            true => super::faults::raise(self.process, self, &error),
+            false => self.explain(error),
         }
     }
 
     /// Drops the queued work, for good.
     pub(super) fn discard(&self) -> Result<()> {
         if !self.is_discarded.swap(true, SeqCst) {
-            self.context.device.hal.destroy_stream(self.queue)?;
+            let destroyed = self.context.device.hal.destroy_stream(self.queue);
+            self.backlog.get().inspect(|backlog| backlog.stream.abort());
+            destroyed?;
         }
         Ok(())
     }
@@ -223,6 +325,18 @@ pub fn create(
     }
     out.set(runtime.streams.add(Arc::new(stream)));
     Ok(())
+}
+
+pub fn create_plain(process: &'static Process, stream: Ptr<Handle>) -> Result<()> {
+    create(process, stream, 0, 0)
+}
+
+/// Lets the work finish first. A stream that has failed has none left.
+pub fn destroy_when_idle(process: &Process, handle: Handle) -> Result<()> {
+    let stream = process.runtime().stream(handle)?;
+    let is_drained = stream.drain(Duration::MAX).is_ok();
+    stream.is_drained.store(is_drained, Release);
+    destroy(process, handle)
 }
 
 pub fn destroy(process: &Process, handle: Handle) -> Result<()> {
@@ -273,10 +387,25 @@ pub fn synchronize(process: &Process, stream: Handle, timeout_ms: i32) -> Result
     })
 }
 
+pub fn synchronize_untimed(process: &Process, stream: Handle) -> Result<()> {
+    synchronize(process, stream, -1)
+}
+
+pub fn synchronize_device(process: &Process) -> Result<()> {
+    let runtime = process.runtime();
+    let context = runtime.current()?;
+    let own = (runtime.streams.values()).filter(|stream| stream.context.is(&context));
+    let own: Vec<_> = own.cloned().collect();
+    drop(runtime);
+    let live = own.iter().filter(|it| !it.is_discarded.load(SeqCst));
+    live.map(|stream| stream.drain(Duration::MAX))
+        .fold(Ok(()), Result::and)
+}
+
 pub fn query(process: &Process, stream: Handle, status: Ptr<Enum>) -> Result<()> {
     let stream = process.runtime().stream(stream)?;
-    let (out, submitted) = (status.out("status")?, stream.submitted.load(Acquire));
-    out.set(match stream.progress()? >= submitted {
+    let out = status.out("status")?;
+    out.set(match stream.has_reached(stream.mark())? {
         true => ACL_STREAM_STATUS_COMPLETE,
         false => ACL_STREAM_STATUS_NOT_READY,
     });
