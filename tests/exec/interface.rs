@@ -8,23 +8,129 @@ use std::process::Command;
 use crate::support::{HOME, Program, run};
 use crate::tables::{self, Field, Function, declare};
 
-#[test]
-fn the_library_exports_the_measured_functions_and_nothing_else() {
+fn exported() -> BTreeSet<String> {
     let listed = run(Command::new("nm")
         .args(["-D", "--defined-only"])
         .arg(HOME.join("lib64/libacl_rt.so")))
     .expect(0);
-    let exported = listed
+    let names = listed
         .stdout
         .lines()
         .filter_map(|line| line.split(' ').nth(2));
+    names.map(String::from).collect()
+}
+
+/// The names in the rows of the manual's table of symbols that start with `start`.
+fn documented(start: &str) -> BTreeSet<String> {
+    let (_, table) = include_str!("../../docs/hccl.md")
+        .split_once("## Symbols")
+        .unwrap();
+    let rows = table.lines().filter(|row| row.starts_with(start));
+    let names = rows.flat_map(|row| row.split('`').skip(1).step_by(2));
+    names
+        .filter(|name| !name.contains('/'))
+        .map(String::from)
+        .collect()
+}
+
+#[test]
+fn the_library_exports_the_documented_functions_and_nothing_else() {
     let measured = tables::functions()
         .into_iter()
         .map(|function| function.name);
-    assert_eq!(
-        BTreeSet::from_iter(exported.map(String::from)),
-        BTreeSet::from_iter(measured)
-    );
+    let (mut listed, lower) = (documented("|"), BTreeSet::from_iter(measured));
+    assert!(lower.is_subset(&exported()));
+    // The manual names the headers of these.
+    listed.extend(lower.into_iter().filter(|name| !name.starts_with("acl")));
+    assert_eq!(exported(), listed);
+}
+
+#[test]
+fn a_symbol_that_only_exists_is_refused_by_name() {
+    let names = Vec::from_iter(documented("| Refused"));
+    assert!(names.len() > 25);
+    // A process shows only so many warnings.
+    for names in names.chunks(15) {
+        let (mut declarations, mut calls) = (String::new(), String::new());
+        for name in names {
+            let code = match &**name {
+                "aclprofCreateConfig" => 0,
+                _ if name.starts_with("Hccl") => 5,
+                _ => 207000,
+            };
+            writeln!(declarations, "int {name}(void);").unwrap();
+            writeln!(calls, "if ({name}() != {code}) return 1;").unwrap();
+        }
+        let program = Program::of(&format!("{declarations}int main(void) {{ {calls} }}"));
+        let outcome = program.run("", "").expect(0);
+        names.iter().fold(outcome, |outcome, name| {
+            outcome.says(&format!("{name} refused"))
+        });
+    }
+}
+
+/// A program that builds only if the headers agree with these rows of HCCL's table.
+fn hccl_header_check(rows: &[[&str; 3]], exported: &BTreeSet<String>) -> String {
+    let mut text =
+        "#include <hccl/hccl.h>\n#include <acl/acl_prof.h>\n#include <assert.h>\n".to_owned();
+    for (index, &[kind, name, detail]) in rows.iter().enumerate() {
+        let (owner, member) = name.split_once('.').unwrap_or((name, name));
+        let facts: Vec<_> = detail.split([' ', '=']).skip(1).step_by(2).collect();
+        let claim = match kind {
+            "enum" | "const" => format!("{member} == {detail}"),
+            "typedef" => format!("sizeof({name}) == {}", facts[0]),
+            "struct" => format!(
+                "sizeof({name}) == {} && __alignof__({name}) == {}",
+                facts[0], facts[1]
+            ),
+            "field" => {
+                let (field, measured) = (format!("(({owner} *)0)->{member}"), facts[2]);
+                writeln!(
+                    text,
+                    "extern __typeof__({measured}) f{index};\nextern __typeof__({field}) f{index};"
+                )
+                .unwrap();
+                format!(
+                    "offsetof({owner}, {member}) == {} && sizeof {field} == {}",
+                    facts[0], facts[1]
+                )
+            }
+            _ if exported.contains(name) => {
+                writeln!(text, "void *use_{name} = (void *){name};\n#ifdef __cplusplus\nextern \"C\"\n#endif\n{detail};").unwrap();
+                continue;
+            }
+            _ => continue,
+        };
+        writeln!(text, "static_assert({claim}, \"{name}\");").unwrap();
+    }
+    text + "int main(void) { return 0; }\n"
+}
+
+#[test]
+fn hccls_headers_agree_with_its_table_as_c_and_as_cpp() {
+    let (include, exported) = (format!("-I{}", HOME.join("include").display()), exported());
+    let builds = |compiler, language, rows: &[[&str; 3]]| {
+        let source = hccl_header_check(rows, &exported);
+        Program::build(compiler, &[&include, "-x", language], &source).map(drop)
+    };
+    for (compiler, language) in [("cc", "c"), ("c++", "c++")] {
+        builds(compiler, language, &tables::hccl_rows())
+            .unwrap_or_else(|errors| panic!("{errors}"));
+    }
+    for planted in [
+        [
+            "field",
+            "HcclSendRecvItem.count",
+            "offset=16 size=8 type=int64_t",
+        ],
+        [
+            "function",
+            "HcclBarrier",
+            "HcclResult HcclBarrier(HcclComm comm)",
+        ],
+    ] {
+        assert!(builds("cc", "c", &[planted]).is_err());
+    }
 }
 
 /// A program that builds, and exits with 0, only if the headers agree with these tables.
@@ -87,8 +193,10 @@ fn header_check(
 
 /// The tables' constants that the headers have: each group whole, or not at all.
 fn declared_constants() -> Vec<[String; 3]> {
-    let folders = fs::read_dir(HOME.join("include")).unwrap();
-    let headers = folders.flat_map(|folder| fs::read_dir(folder.unwrap().path()).unwrap());
+    let folders = ["acl", "hccp", "runtime"].map(|name| HOME.join("include").join(name));
+    let headers = folders
+        .iter()
+        .flat_map(|folder| fs::read_dir(folder).unwrap());
     let text: String = headers
         .map(|header| fs::read_to_string(header.unwrap().path()).unwrap())
         .collect();
@@ -100,8 +208,19 @@ fn declared_constants() -> Vec<[String; 3]> {
             },
         );
     let mut constants = tables::constants();
-    let group_of = |name| constants.iter().find(|row| row[1] == name).expect(name)[0].clone();
-    let groups: BTreeSet<_> = declared.map(group_of).collect();
+    let upper = tables::hccl_rows();
+    let group_of = |name| {
+        let is_upper = upper
+            .iter()
+            .any(|row| row[1].rsplit('.').next() == Some(name));
+        let row = constants.iter().find(|row| row[1] == name);
+        assert!(
+            row.is_some() || is_upper || name == "ACL_ERROR_NONE",
+            "{name}"
+        );
+        row.map(|row| row[0].clone())
+    };
+    let groups: BTreeSet<_> = declared.filter_map(group_of).collect();
     constants.retain(|row| groups.contains(&row[0]));
     constants
 }

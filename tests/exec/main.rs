@@ -1,4 +1,4 @@
-//! `jumar exec`, and C programs on the drop-in library. They need `cc`, `c++` and `nm`.
+//! `jumar exec`, and C programs on the drop-in library. They need `cc`, `c++`, `make` and `nm`.
 #![cfg(feature = "cli")]
 
 mod bench;
@@ -8,6 +8,7 @@ mod conformance;
 mod doctor;
 mod embedding;
 mod failures;
+mod hccl;
 mod interface;
 mod launched;
 mod programs;

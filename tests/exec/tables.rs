@@ -34,6 +34,16 @@ fn rows(table: &str) -> Vec<Vec<String>> {
         .collect()
 }
 
+/// The kind, the name and the detail of each row of the table of HCCL and its callers.
+pub fn hccl_rows() -> Vec<[&'static str; 3]> {
+    let row = |line: &'static str| {
+        let fields: Vec<_> = line.rsplit_once(',').unwrap().0.splitn(4, ',').collect();
+        [fields[0], fields[2], fields[3].trim_matches('"')]
+    };
+    let table = include_str!("../data/hccl-abi.csv");
+    table.lines().skip(1).map(row).collect()
+}
+
 pub fn functions() -> Vec<Function> {
     let function = |row: Vec<String>| Function {
         name: row[1].clone(),

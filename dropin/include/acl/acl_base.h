@@ -14,6 +14,7 @@ typedef void *aclrtEvent;
 typedef void *aclrtDrvMemHandle;
 
 #define ACL_SUCCESS 0
+#define ACL_ERROR_NONE ACL_SUCCESS
 #define ACL_ERROR_INVALID_PARAM 100000
 #define ACL_ERROR_UNINITIALIZE 100001
 #define ACL_ERROR_REPEAT_INITIALIZE 100002

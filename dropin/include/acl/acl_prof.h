@@ -4,6 +4,15 @@
 
 #include "acl_base.h"
 
+/* Nothing reads these, and their values are not the vendor's. */
+#define ACL_PROF_ACL_API (1ull << 0)
+#define ACL_PROF_TASK_TIME (1ull << 1)
+#define ACL_PROF_AICORE_METRICS (1ull << 2)
+#define ACL_PROF_AICPU (1ull << 3)
+#define ACL_PROF_HCCL_TRACE (1ull << 4)
+#define ACL_PROF_MSPROFTX (1ull << 5)
+#define ACL_PROF_RUNTIME_API (1ull << 6)
+
 typedef struct aclprofConfig aclprofConfig;
 typedef struct aclprofAicoreEvents aclprofAicoreEvents;
 

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use jumar::Chip;
 
-use super::{bits, ccu, constants, roce, runtime, ub};
-use crate::exports::SIGNATURES;
+use super::{bits, ccu, constants, hccl, roce, runtime, ub};
+use crate::exports::{SIGNATURES, UPPER_SIGNATURES};
 
 pub struct Struct {
     pub name: &'static str,
@@ -28,6 +28,16 @@ fn rows(table: &str) -> Vec<Vec<String>> {
     lines
         .map(|line| line.split(',').map(String::from).collect())
         .collect()
+}
+
+/// The name and the detail of each row of HCCL's table.
+fn hccl_rows() -> Vec<(&'static str, &'static str)> {
+    let row = |line: &'static str| {
+        let mut fields = line.rsplit_once(',')?.0.splitn(4, ',').skip(2);
+        Some((fields.next()?, fields.next()?.trim_matches('"')))
+    };
+    let table = include_str!("../../../tests/data/hccl-abi.csv");
+    table.lines().filter_map(row).collect()
 }
 
 /// A name without what differs between C's style and Rust's.
@@ -109,9 +119,60 @@ fn a_bit_field_straddles_bytes_and_spares_its_neighbours() {
 #[test]
 fn constants_have_the_measured_values() {
     let rows = rows("constants");
+    let lower = rows.iter().map(|row| (&*row[1], &*row[2]));
+    let rows: Vec<_> = lower.chain(hccl_rows()).collect();
     for &(name, value) in constants::CONSTANTS {
-        let row = rows.iter().find(|row| row[1] == name).expect(name);
-        assert_eq!(value.to_string(), row[2], "{name}");
+        let row = rows
+            .iter()
+            .find(|row| row.0.rsplit('.').next() == Some(name));
+        assert_eq!(value.to_string(), row.expect(name).1, "{name}");
+    }
+}
+
+#[test]
+fn hccls_structs_have_the_measured_sizes_and_offsets() {
+    let rows = hccl_rows();
+    let detail = |name: &str| {
+        rows.iter()
+            .find(|row| plain(row.0) == plain(name))
+            .expect(name)
+            .1
+    };
+    for it in hccl::STRUCTS {
+        assert_eq!(
+            detail(it.name),
+            format!("size={} align={}", it.size, it.align)
+        );
+        for (name, offset, size) in it.fields.iter().filter(|field| !field.0.starts_with('_')) {
+            let measured = detail(&format!("{}.{name}", it.name));
+            let ours = format!("offset={offset} size={size} ");
+            assert!(measured.starts_with(&ours), "{name}: {ours}");
+        }
+    }
+}
+
+#[test]
+fn the_upper_exports_take_parameters_of_the_measured_widths() {
+    let is_wide = |kind: &str, wide: &[&str]| wide.iter().any(|word| kind.contains(word));
+    let rows = hccl_rows();
+    for (name, _, parameters, _) in UPPER_SIGNATURES {
+        let prototype = rows.iter().find(|row| row.0 == *name).expect(name).1;
+        let measured = prototype.split_once('(').unwrap().1.split(", ");
+        let wide = [
+            "*",
+            "64_t",
+            "size_t",
+            "HcclComm ",
+            "aclrtStream ",
+            "aclrtEvent ",
+        ];
+        let measured = measured
+            .filter(|&it| it != "void)")
+            .map(|it| is_wide(it, &wide));
+        let ours = parameters
+            .iter()
+            .map(|it| is_wide(it, &["Ptr", "Addr", "Handle", "u64"]));
+        assert!(measured.eq(ours), "{prototype}: {parameters:?}");
     }
 }
 
