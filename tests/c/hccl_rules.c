@@ -205,18 +205,26 @@ static void events(void) {
 /* Prints the milliseconds between two events around an all-gather of 8 MiB a rank. */
 static void timing(void) {
     enum { BYTES = 8 << 20 };
-    aclrtEvent start, end;
+    aclrtEvent gate, start, end;
+    aclrtStream second;
     void *from = allocate(BYTES), *to = allocate((size_t)ranks * BYTES);
     float ms;
     join();
-    OK(aclrtCreateEvent(&start) ?: aclrtCreateEvent(&end));
+    OK(aclrtCreateEvent(&gate) ?: aclrtCreateEvent(&start) ?: aclrtCreateEvent(&end));
+    OK(aclrtCreateStream(&second));
+    /* Links are made, and all ranks have queued their work, before any of it runs. */
+    OK(HcclAllGather(from, to, BYTES, HCCL_DATA_TYPE_INT8, comm, stream));
+    OK(HcclBarrier(comm, stream) ?: aclrtSynchronizeStream(stream));
+    OK(aclrtStreamWaitEvent(stream, gate));
     OK(HcclBarrier(comm, stream));
     OK(aclrtRecordEvent(start, stream));
     OK(HcclAllGather(from, to, BYTES, HCCL_DATA_TYPE_INT8, comm, stream));
     OK(aclrtRecordEvent(end, stream));
-    OK(aclrtSynchronizeStream(stream));
+    meet();
+    OK(aclrtRecordEvent(gate, second) ?: aclrtSynchronizeDevice());
     OK(aclrtEventElapsedTime(&ms, start, end));
     printf("%f\n", ms);
+    OK(aclrtDestroyEvent(gate) ?: aclrtDestroyStream(second));
     OK(aclrtDestroyEvent(start) ?: aclrtDestroyEvent(end) ?: aclrtFree(from) ?: aclrtFree(to));
 }
 
@@ -244,6 +252,7 @@ static void lateness(void) {
     HcclCommConfigInit(&config);
     config.hcclExecTimeOut = 1;
     OK(HcclCommInitRootInfoConfig(ranks, share_root_info(), rank, &config, &comm));
+    meet();
     if (rank != 1) expect_failure(HcclBarrier(comm, stream), HCCL_E_TIMEOUT, HCCL_E_REMOTE);
     meet();
 }
