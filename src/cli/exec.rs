@@ -18,6 +18,7 @@ use jumar::topology::RankTable;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use self::cache::Home;
+pub use self::cache::write_toolkit;
 use self::child::Signals;
 use crate::Fault;
 use crate::machine::MachineArgs;

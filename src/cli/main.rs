@@ -34,6 +34,11 @@ enum Command {
     Decode(decode::DecodeArgs),
     /// Run a program on a mock machine, through the vendor's C interface
     Exec(exec::ExecArgs),
+    /// Write the headers and libraries that `exec` provides to a folder
+    Toolkit {
+        /// A new or empty folder, or an earlier copy
+        folder: std::path::PathBuf,
+    },
     /// Check the vendor's libraries and the devices
     Doctor(doctor::DoctorArgs),
 }
@@ -61,6 +66,7 @@ fn main() -> ExitCode {
         Command::Replay(args) => replay::run(&args, &mut out),
         Command::Topo(args) => topo::run(&args, &mut out),
         Command::Decode(args) => decode::run(&args, &mut out),
+        Command::Toolkit { folder } => exec::write_toolkit(&folder),
         Command::Doctor(args) => doctor::run(&args, &mut out),
         Command::Exec(args) => match exec::run(&args) {
             Ok(status) => return ExitCode::from(status),

@@ -297,6 +297,7 @@ static void orphans(void) {
     meet();
     if (rank == 0) kill(getppid(), SIGKILL);
     sleep(200);
+    puts("outlived the program");
 }
 
 int main(int argc, char **argv) {

@@ -1,6 +1,8 @@
 //! C programs that are written for HCCL, on jumar's headers.
 
 use std::fs;
+use std::path::Path;
+use std::process::Command;
 use std::sync::LazyLock;
 
 use crate::support::{HOME, Outcome, Program, exec, folder, run};
@@ -192,4 +194,38 @@ fn the_manuals_program_builds_with_make_and_passes() {
             .stdout
             .contains("8 ranks agree on 28")
     );
+}
+
+#[test]
+fn a_program_that_dies_leaves_no_rank_behind() {
+    let outcome = RULES.run("--ranks 3", "orphans forks").expect(128 + 9);
+    assert_eq!(outcome.stdout.lines().count(), 3);
+    for pid in outcome.stdout.lines() {
+        assert!(!fs::exists(format!("/proc/{pid}")).unwrap());
+    }
+}
+
+#[test]
+fn the_toolkit_is_written_where_asked_but_not_over_other_files() {
+    let folder = folder();
+    let write = |path: &Path| {
+        run(Command::new(env!("CARGO_BIN_EXE_jumar"))
+            .arg("toolkit")
+            .arg(path))
+    };
+    let copy = folder.path().join("new/toolkit");
+    for _ in 0..2 {
+        write(&copy).expect(0);
+    }
+    for name in [
+        "include/hccl/hccl.h",
+        "include/acl/acl.h",
+        "lib64/libhccl.so",
+    ] {
+        let [copied, provided] = [&copy, &HOME].map(|it| fs::read(it.join(name)).unwrap());
+        assert!(copied == provided, "{name}");
+    }
+    write(folder.path())
+        .expect(2)
+        .says("neither empty nor an earlier copy");
 }

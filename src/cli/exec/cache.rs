@@ -36,11 +36,7 @@ pub struct Home {
 
 impl Home {
     pub fn provide() -> Result<Self> {
-        ensure!(
-            !FILES.is_empty(),
-            "this jumar was built without the drop-in library; build it from the whole repository, \
-             with JUMAR_SKIP_DROPIN unset"
-        );
+        check_carried()?;
         let root = std::path::absolute(cache_root())?;
         let hint = || {
             format!(
@@ -64,29 +60,62 @@ impl Home {
         check_private(root)?;
         let _installing = lock(root, File::try_lock)?;
         let path = root.join(format!("{PREFIX}{DIGEST}"));
-        // A run that is killed leaves at most this file half written, and the next reuses it.
-        let partial = path.join("partial");
-        for (name, bytes) in FILES {
-            let file = path.join(name);
-            if fs::read(&file).ok().as_deref() != Some(bytes) {
-                make_folder(file.parent().unwrap_or(&path))?;
-                fs::write(&partial, bytes)?;
-                fs::rename(&partial, file)?;
-            }
-        }
-        for link in VENDOR_NAMES
-            .iter()
-            .map(|name| path.join("lib64").join(name))
-        {
-            if fs::read_link(&link).ok() != Some(LIBRARY.into()) {
-                let _ = fs::remove_file(&link);
-                symlink(LIBRARY, link)?;
-            }
-        }
+        unpack(&path)?;
         let _in_use = lock(&path, File::try_lock_shared)?;
         remove_unused(root)?;
         Ok(Self { path, _in_use })
     }
+}
+
+/// Writes the same folder where the user wants it, which may hold an earlier copy.
+pub fn write_toolkit(path: &Path) -> Result<()> {
+    check_carried()?;
+    let write = || {
+        fs::create_dir_all(path)?;
+        // It might be the vendor's own toolkit.
+        ensure!(
+            fs::read_dir(path)?.next().is_none() || path.join("lib64").join(LIBRARY).exists(),
+            "it is neither empty nor an earlier copy"
+        );
+        for (name, _) in FILES {
+            // Unlike the cache, these folders are not private.
+            fs::create_dir_all(path.join(name).parent().unwrap_or(path))?;
+        }
+        unpack(path)
+    };
+    write().with_context(|| format!("cannot write the toolkit to {}", path.display()))
+}
+
+fn check_carried() -> Result<()> {
+    ensure!(
+        !FILES.is_empty(),
+        "this jumar was built without the drop-in library; build it from the whole repository, \
+             with JUMAR_SKIP_DROPIN unset"
+    );
+    Ok(())
+}
+
+fn unpack(path: &Path) -> Result<()> {
+    // A run that is killed leaves at most this file half written, and the next reuses it.
+    let partial = path.join("partial");
+    for (name, bytes) in FILES {
+        let file = path.join(name);
+        if fs::read(&file).ok().as_deref() != Some(bytes) {
+            make_folder(file.parent().unwrap_or(path))?;
+            fs::write(&partial, bytes)?;
+            fs::rename(&partial, file)?;
+        }
+    }
+    for link in VENDOR_NAMES
+        .iter()
+        .map(|name| path.join("lib64").join(name))
+    {
+        if fs::read_link(&link).ok() != Some(LIBRARY.into()) {
+            let _ = fs::remove_file(&link);
+            symlink(LIBRARY, link)?;
+        }
+    }
+    Ok(())
 }
 
 /// The user's cache if it can be made, else a folder among the temporary files.
