@@ -9,8 +9,8 @@ use std::time::Duration;
 use std::{env, ptr};
 
 use jumar::mock::{Machine, RawDevice, Seat};
-use tracing_subscriber::filter::LevelFilter;
 use jumar::{Chip, Npu, hal};
+use tracing_subscriber::filter::LevelFilter;
 
 use crate::abi::constants::ACL_ERROR_RT_INVALID_DEVICEID;
 use crate::hccp::Hccp;
