@@ -90,8 +90,8 @@ pub fn save(path: &Path, grid: &Grid) -> Result<()> {
             (24, 14),
         )?;
         let note = format!(
-            "The faster of tuned Open MPI and MPICH, over mock 950s: wall time of an fp32 call on \
-             {} cores, by the size of a rank's buffer. Below 1, MPI wins.",
+            "The time of tuned Open MPI or MPICH, whichever is faster, over jumar's: fp32 on {} \
+             cores, by the size of a rank's buffer. Below 1, MPI wins.",
             cores()
         );
         page.draw_text(&note, &font(18), (24, 48))?;
