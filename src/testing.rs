@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
+use jumar_hal::diagnostics::Attendance;
 use jumar_hal::{Chip, ErrorKind, Npu, Result, Stream};
-pub use jumar_mock::Mode;
 use jumar_mock::{Fabric, Machine, MachineConfig, Seat, Usage, Wire};
+pub use jumar_mock::{InjectedFault, Mode};
 
 pub use self::seeds::for_each_seed;
 use crate::topology::{Preset, Topology};
@@ -66,6 +67,13 @@ impl Fabric for Wires {
         };
         let resources = [wire.sending, wire.receiving];
         Wire::new(resources, wire.bytes_per_ns, wire.latency_ns)
+    }
+}
+
+impl Rank {
+    /// Says that it makes no further call, so that a stall is reported at once.
+    fn has_called(&self) -> Option<Attendance> {
+        Some(self.npu.watch()?.attend(self.npu.info().id))
     }
 }
 
@@ -179,6 +187,7 @@ impl Cluster {
                     pair[1].comm.abort(error);
                 }
             })?;
+        let _attended: Vec<_> = self.ranks.iter().map(Rank::has_called).collect();
         self.synchronize()?;
         Ok(results)
     }
@@ -187,9 +196,13 @@ impl Cluster {
     /// rank's stream. A rank that fails or panics aborts the others, and its error is returned.
     pub fn run_threads<T: Send>(&self, work: impl Fn(&Rank) -> Result<T> + Sync) -> Result<Vec<T>> {
         let first_error = std::sync::OnceLock::new();
+        let attended = std::sync::Mutex::new(Vec::new());
         let run = |rank: &Rank| {
-            let finish =
-                || work(rank).and_then(|result| rank.stream.synchronize().map(|()| result));
+            let finish = || {
+                let result = work(rank);
+                crate::lock(&attended).push(rank.has_called());
+                result.and_then(|result| rank.stream.synchronize().map(|()| result))
+            };
             let outcome = catch_unwind(AssertUnwindSafe(finish));
             match &outcome {
                 Ok(Ok(_)) => {}

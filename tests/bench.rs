@@ -442,3 +442,42 @@ fn logs_name_the_algorithm_once_for_each_rank() {
     assert_eq!(logs.matches("algorithm=\"ring\"").count(), 2, "{logs}");
     command.env("JUMAR_LOG", "loud").assert().code(2);
 }
+
+#[test]
+fn injected_faults_fail_the_run_by_name() {
+    let run = |callers: &str, fault: &str| {
+        let mut command = cargo_bin_cmd!("jumar");
+        let args = format!("bench all-reduce --ranks 3 -b 1K -e 1K -n 3 -w 1 --callers {callers}");
+        command.args(args.split(' ')).args(["--fault", fault]);
+        let output = command.timeout(TIMEOUT).output().unwrap();
+        (
+            output.status.code(),
+            String::from_utf8(output.stderr).unwrap(),
+        )
+    };
+    for callers in ["single", "threads", "processes"] {
+        for (fault, status, words) in [
+            ("flip-bit:rank=1,nth=1", 1, "wrong elements"),
+            ("flip-bit:rank=0,nth=4", 1, "wrong elements"),
+            ("kill:rank=2,call=3", 1, "rank 2 "),
+            (
+                "drop-notify:rank=1,nth=3",
+                1,
+                "a notify from rank 1 to rank ",
+            ),
+            ("link-down:from=0,to=1,nth=1", 1, "EI0012"),
+            (
+                "kill:rank=0,call=9999",
+                0,
+                "the fault kill:rank=0,call=9999 never fired",
+            ),
+            ("slow:rank=3,ms=1", 2, "there is no rank 3"),
+            ("melt:rank=1", 2, "there is no fault \"melt\""),
+        ] {
+            let (code, said) = run(callers, fault);
+            let is_right = code == Some(status) && said.contains(words);
+            assert!(is_right, "{callers}, {fault}: {code:?}, {said}");
+        }
+    }
+    assert_eq!(run("single", "slow:rank=1,ms=1"), (Some(0), String::new()));
+}

@@ -13,8 +13,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// What went wrong, in words, with the facts that a program can match on.
 ///
 /// It is cheap to clone, because the first error of a communicator is given to every later call.
-#[derive(Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{}", .0.message)]
+/// `{:#}` prints its [`report`](Self::report) too.
+#[derive(Clone, PartialEq, Eq)]
 pub struct Error(Arc<Details>);
 
 #[derive(Clone, PartialEq, Eq)]
@@ -24,6 +24,7 @@ struct Details {
     rank: Option<usize>,
     peer: Option<usize>,
     fault: Option<Fault>,
+    report: Option<String>,
 }
 
 /// The classes of [`Error`].
@@ -56,6 +57,8 @@ pub enum ErrorKind {
     Internal,
     /// A simulation has found a race, or a use of memory that is freed or was never written.
     Race,
+    /// Nothing can run, and nobody is left to call. Only the mock can tell.
+    Deadlock,
 }
 
 impl ErrorKind {
@@ -74,6 +77,7 @@ impl ErrorKind {
         Self::Runtime,
         Self::Internal,
         Self::Race,
+        Self::Deadlock,
     ];
 
     /// An error of this kind. The message is lower case, with no full stop.
@@ -85,6 +89,7 @@ impl ErrorKind {
             rank: None,
             peer: None,
             fault: None,
+            report: None,
         }))
     }
 }
@@ -173,6 +178,16 @@ impl Error {
         self.0.fault
     }
 
+    /// A few lines about the task that failed and those before it, in the process that queued it.
+    pub fn report(&self) -> Option<&str> {
+        self.0.report.as_deref()
+    }
+
+    pub(crate) fn with_report(mut self, report: String) -> Self {
+        Arc::make_mut(&mut self.0).report = Some(report);
+        self
+    }
+
     /// Puts `place` and a colon before the message.
     #[must_use]
     pub fn context(mut self, place: impl fmt::Display) -> Self {
@@ -203,9 +218,21 @@ impl Error {
     }
 }
 
+impl std::error::Error for Error {}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)?;
+        match self.report().filter(|_| f.alternate()) {
+            Some(report) => write!(f, "\n{report}"),
+            None => Ok(()),
+        }
+    }
+}
+
 // `unwrap` and a test's `?` print this, so it should read like a message.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}: {}", self.0.kind, self.0.message)
+        write!(f, "{:?}: {self:#}", self.0.kind)
     }
 }

@@ -8,6 +8,7 @@
 //!   free resources on drop, and keep memory alive under the tasks that use it.
 //!
 //! [`vendor`] is the backend for real devices, and [`ccu`] runs programs on the 950's CCU.
+//! [`diagnostics`] describes failed tasks and stalls.
 //!
 //! The `conformance` feature adds the suite that defines what a backend must do, and the `mockall`
 //! feature a `MockDevice` whose answers a unit test can script.
@@ -16,6 +17,7 @@ pub mod ccu;
 #[cfg(feature = "conformance")]
 pub mod conformance;
 mod device;
+pub mod diagnostics;
 mod error;
 pub mod net;
 mod safe;

@@ -16,6 +16,7 @@
 mod driver;
 mod firmware;
 mod host;
+mod injection;
 mod machine;
 mod map;
 mod mode;
@@ -25,6 +26,7 @@ mod sched;
 mod watch;
 
 pub use host::available_memory;
+pub use injection::InjectedFault;
 pub use machine::{Machine, MachineConfig, Report, Seat, Traffic, Usage};
 pub use mode::{Fabric, Mode, Wire};
 pub use raw::{RawDevice, RawMapping, RawQueue, RawSendQueue, RegisterBlock};

@@ -14,7 +14,7 @@ use crate::map::{CHUNK_BYTES, MAX_CHUNKS, Map, ProcessId, RACES, Resource, Route
 use crate::mode::FullMesh;
 use crate::model::Simulation;
 use crate::sched::{Scheduler, Sim, Waiter};
-use crate::{Fabric, Mode, Race, RawDevice, TraceSummary, host};
+use crate::{Fabric, InjectedFault, Mode, Race, RawDevice, TraceSummary, host};
 
 const MAX_DEVICES: usize = 1 << 16;
 /// Until then its peers can still reach a dead process's memory, so they hear of the death first.
@@ -83,7 +83,8 @@ pub struct Usage {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Report {
-    /// Descriptors that an engine refused, and waits that timed out.
+    /// Descriptors that an engine refused, waits that timed out, and stalls, up to the first
+    /// injected fault that did harm.
     pub faults: u64,
     /// The reason for the first of them, or nothing.
     pub first_fault: String,
@@ -93,6 +94,8 @@ pub struct Report {
     pub first_race: String,
     /// What processes still held when they ended.
     pub leaked: Usage,
+    /// The injected faults that have not fired.
+    pub unfired: Vec<InjectedFault>,
 }
 
 /// The bytes that one device's engines have read or written, by the way that they went.
@@ -248,6 +251,12 @@ impl Machine {
 
     /// What another process of this user gives [`Machine::attach`], while this one has the machine.
     pub fn locator(&self) -> String {
+        self.platform
+            .map
+            .header()
+            .stalls
+            .is_shared
+            .store(1, Relaxed);
         self.platform.map.locator()
     }
 
@@ -270,6 +279,7 @@ impl Machine {
         let scheduler = Scheduler::start(Arc::clone(&map), cores, sim, move || {
             reaper.reap(REAP_AFTER)
         })?;
+        scheduler.heed_faults();
         let platform = Arc::new(Platform {
             firmware,
             scheduler,
@@ -285,6 +295,25 @@ impl Machine {
         self.platform.firmware.reap(Duration::ZERO);
     }
 
+    /// Arms `fault`, for every process. [`Report::unfired`] lists it until it fires.
+    pub fn inject(&self, fault: InjectedFault) -> Result<()> {
+        self.platform.map.inject(fault)?;
+        self.platform.scheduler.heed_faults();
+        Ok(())
+    }
+
+    /// Sets how long a stall must last before it is reported, if some other thread or process might
+    /// still end it. By default that is two seconds. `Duration::MAX` leaves those to the timeouts.
+    pub fn set_stall_patience(&self, patience: Duration) {
+        let ms = u64::try_from(patience.as_millis() + 1).unwrap_or(u64::MAX);
+        self.platform
+            .map
+            .header()
+            .stalls
+            .patience_ms
+            .store(ms, Relaxed);
+    }
+
     /// What has gone wrong on the machine so far, in any process.
     pub fn report(&self) -> Report {
         let (map, header) = (&self.platform.map, self.platform.map.header());
@@ -294,6 +323,7 @@ impl Machine {
             first_race: map.race_text(0),
             faults: header.faults.load(Relaxed),
             first_fault: header.first_fault.get(),
+            unfired: self.platform.map.unfired_faults(),
             leaked: Usage::of(|resource| header.leaked[resource as usize].load(Relaxed)),
         }
     }

@@ -18,6 +18,7 @@ mod plot;
 mod processes;
 mod report;
 mod room;
+mod scrutiny;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -39,8 +40,9 @@ use self::measure::{Measured, measure};
 use self::plot::Plot;
 use self::processes::Ticket;
 use self::report::Report;
-use crate::Fault;
+use self::scrutiny::Scrutiny;
 use crate::watch::Watch;
+use crate::{Fault, faults};
 
 /// Every case under every algorithm. All ranks work out the same.
 struct Job {
@@ -76,8 +78,14 @@ pub fn run(args: &BenchArgs, out: &mut dyn Write) -> Result<()> {
     );
     let watch = Watch::new(args.trace.as_deref())?;
     let outcome = match args.callers() {
-        Callers::Processes => processes::launch(topology, mode, &watch),
-        callers => job.lead(&mut InProcess::new(callers, topology, mode, &watch), out),
+        Callers::Processes => processes::launch(topology, mode, &watch, &args.faults),
+        callers => {
+            let mut ranks =
+                InProcess::new(callers, topology, mode, &watch).with_faults(&args.faults);
+            let outcome = job.lead(&mut ranks, out);
+            faults::warn_of(ranks.unfired());
+            outcome
+        }
     };
     watch.finish(outcome)
 }
@@ -95,6 +103,7 @@ impl Job {
     fn on_mock(args: &BenchArgs) -> Result<Self> {
         let (mut args, topology) = (args.clone(), args.machine.topology()?);
         args.site.mode = args.mode()?;
+        args.faults.check(topology.ranks())?;
         Self::new(args, topology)
     }
 
@@ -163,7 +172,10 @@ impl Job {
     }
 
     fn measure(&self, ranks: &dyn Ranks, algorithm: &str, case: &Case) -> jumar::Result<Measured> {
-        let (args, team) = (&self.args, ranks.seat(case)?);
+        let (args, mut team) = (&self.args, ranks.seat(case)?);
+        if args.faults.flips_bits() {
+            team = Box::new(Scrutiny::new(team));
+        }
         let mut measured = measure(&*team, args.site.mode, args.iters, args.warmup_iters)?;
         if is_batch(case.collective) {
             measured.algorithm = if algorithm == PAIRWISE {
@@ -181,7 +193,7 @@ impl Job {
 fn classify(error: jumar::Error) -> anyhow::Error {
     match error.kind() {
         ErrorKind::InvalidArgument | ErrorKind::Unsupported | ErrorKind::Exhausted => error.into(),
-        _ => Fault(error.to_string()).into(),
+        _ => Fault(format!("{error:#}")).into(),
     }
 }
 

@@ -10,6 +10,7 @@ use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use jumar::mock::{Machine, Usage};
@@ -21,6 +22,7 @@ use self::cache::Home;
 pub use self::cache::write_toolkit;
 use self::child::Signals;
 use crate::Fault;
+use crate::faults::{FaultArgs, warn_of};
 use crate::machine::MachineArgs;
 use crate::watch::{Watch, replay_advice};
 
@@ -37,6 +39,11 @@ pub struct ExecArgs {
     trace: Option<PathBuf>,
     #[command(flatten)]
     machine: MachineArgs,
+    #[command(flatten)]
+    faults: FaultArgs,
+    /// How long every rank must wait, with nothing to run, before that is reported as a deadlock
+    #[arg(long, value_name = "MS", default_value_t = 2000)]
+    stall_ms: u64,
 }
 
 /// A file without a name, which other processes can open for as long as this one lives.
@@ -62,6 +69,7 @@ impl Served {
 pub fn run(args: &ExecArgs) -> Result<u8> {
     let topology = args.machine.topology()?;
     let mode = args.machine.mode()?;
+    args.faults.check(topology.ranks())?;
     let files = topology.to_files();
     if args.machine.rank_table.is_none() && args.machine.topo_file.is_some() {
         // A topology file can give a device more ports than a rank table has room for.
@@ -78,6 +86,9 @@ pub fn run(args: &ExecArgs) -> Result<u8> {
     // Before the machine starts its threads, which inherit the mask.
     let signals = Signals::hold()?;
     let machine = watch.machine(&topology, mode)?;
+
+    args.faults.inject(&machine)?;
+    machine.set_stall_patience(Duration::from_millis(args.stall_ms));
 
     let mut library_path = home.path().join("lib64").into_os_string();
     if let Some(rest) = env::var_os("LD_LIBRARY_PATH").filter(|rest| !rest.is_empty()) {
@@ -119,6 +130,7 @@ pub fn run(args: &ExecArgs) -> Result<u8> {
 fn verdict(machine: &Machine, status: u8) -> Result<u8> {
     machine.reap();
     let report = machine.report();
+    warn_of(&report.unfired);
     let leaks = report.leaked;
     if leaks != Usage::default() {
         let _ = writeln!(

@@ -4,6 +4,7 @@ mod bench;
 mod decode;
 mod doctor;
 mod exec;
+mod faults;
 mod machine;
 mod plan;
 mod replay;

@@ -65,9 +65,7 @@ impl Calls {
         stream: &Stream,
         prepare: impl FnOnce(&mut Self) -> Result<Arc<Prepared>>,
     ) -> Result<()> {
-        if let Some(cause) = member.bootstrap.failure() {
-            return Err(cause);
-        }
+        member.begin_call()?;
         let (prepared, number) = (prepare(self)?, self.made + 1);
         let address = |name: Option<&Arc<str>>| name.map(|name| name.as_ptr());
         if address(prepared.algorithm()) != address(self.last_algorithm.as_ref()) {
@@ -280,7 +278,11 @@ impl Key {
 
     fn own_buffers(&self, blocks: Vec<Range<usize>>) -> OwnBuffers {
         let addrs = self.spans.map(|span| span.addr).into();
-        OwnBuffers { addrs, blocks }
+        OwnBuffers {
+            addrs,
+            spans: self.spans.map(Some),
+            blocks,
+        }
     }
 }
 

@@ -13,7 +13,7 @@ const MOCK_STAGING_BYTES: u64 = 1 << 20;
 const CHIP_STAGING_BYTES: u64 = 200 << 20;
 
 /// The settings of a [`Communicator`](crate::Communicator). All ranks must have the same, but for
-/// the timeout.
+/// the timeout and the name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Config {
@@ -36,6 +36,8 @@ pub struct Config {
     pub staging_bytes: Option<u64>,
     /// How long a rank waits for another, rounded up to whole seconds.
     pub timeout: Duration,
+    /// What reports call the communicator. By default each device numbers those that it joins.
+    pub name: Option<String>,
 }
 
 /// Which transport a link uses.
@@ -62,6 +64,7 @@ impl Default for Config {
             transport: Transport::Auto,
             staging_bytes: None,
             timeout: DEFAULT_TIMEOUT,
+            name: None,
         }
     }
 }

@@ -13,7 +13,7 @@ use foldhash::HashMap;
 use jumar_hal::net::{Connection, ConnectionState};
 use jumar_hal::{
     Access, Buffer, ConnectionId, DataType, DeviceAddr, ErrorKind, Exported, ImportId, NotifyId,
-    Owned, PathKind, RegionId, RemoteAddr, RemoteNotify, Result,
+    Owned, PathKind, RegionId, RemoteAddr, RemoteNotify, Result, Task,
 };
 
 use super::bootstrap::{Deposit, Topic};
@@ -333,6 +333,19 @@ impl Links {
         links
             .find(|(_, link)| link.connection.id() == Some(via))
             .map(|(&peer, _)| peer)
+    }
+
+    /// The peer that `task` reaches or waits for, and the way there.
+    pub(super) fn peer_in(&self, task: &Task) -> Option<(Rank, PathKind)> {
+        let own = match task {
+            Task::Wait { notify, .. } => {
+                let mut incoming = self.incoming.iter();
+                incoming.find_map(|(&(peer, _), (_, own))| (own.id() == *notify).then_some(peer))
+            }
+            _ => self.peer_of(task.connection()?),
+        };
+        let own = own.and_then(|peer| Some((peer, self.connections.get(&peer)?.connection.kind())));
+        own.or_else(|| self.channels.values().find_map(|links| links.peer_in(task)))
     }
 
     pub(super) fn window_of(&self, peer: Rank, window: u32) -> Result<RemoteAddr> {

@@ -16,6 +16,8 @@ use crate::plan::{Area, Buffers, Chunks, Move, Op, Rank};
 /// Where a rank's own data is.
 #[derive(Default)]
 pub(super) struct OwnBuffers {
+    /// As the caller gave them, for reports.
+    pub(super) spans: [Option<jumar_hal::Span>; 2],
     /// The start of the input and of the output, if the call has any.
     pub(super) addrs: Vec<DeviceAddr>,
     /// In a V form, the elements of each rank's block within the buffer that has all.

@@ -22,6 +22,9 @@ pub(super) struct Member {
     pub(super) terms: Terms,
     pub(super) selection: Selection,
     pub(super) timeout: Duration,
+    pub(super) name: Option<String>,
+    /// Among the communicators of its device.
+    pub(super) number: u32,
     pub(super) links: Mutex<Links>,
     pub(super) bootstrap: Box<dyn Bootstrap>,
     has_joined: AtomicBool,
@@ -49,6 +52,8 @@ impl Member {
             terms,
             selection,
             timeout,
+            name: config.name.clone(),
+            number: npu.number_communicator(),
             links: Mutex::default(),
             bootstrap: rendezvous.attend(rank as Rank, topology, timeout)?,
             has_joined: AtomicBool::new(false),

@@ -20,6 +20,7 @@ mod prepared;
 mod signature;
 mod subgroup;
 mod window;
+mod witness;
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
@@ -68,6 +69,9 @@ impl Communicator {
         config: &Config,
     ) -> Result<Self> {
         let member = Arc::new(Member::join(npu, topology, rendezvous, rank, config)?);
+        if let Some(watch) = npu.watch() {
+            watch.add_party(npu.info().id, Arc::<Member>::downgrade(&member));
+        }
         let calls = Arc::new(Mutex::new(Calls::default()));
         Ok(Self {
             _lingering: member.bootstrap.lingering(),

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Poll, ready};
 use std::time::Duration;
 
+use jumar_hal::diagnostics::{Awaited, Trail};
 use jumar_hal::{Error, ErrorKind, Operation, Result, Task};
 
 use super::links::Need;
@@ -27,6 +28,7 @@ pub(super) struct Prepared {
     _windows: [Option<Arc<Registration>>; 2],
     tasks: OnceLock<Lanes>,
     setup: Mutex<Setup>,
+    trail: OnceLock<Arc<Trail>>,
 }
 
 #[derive(Default)]
@@ -54,6 +56,7 @@ impl Prepared {
             _windows: windows,
             tasks: OnceLock::new(),
             setup: Mutex::default(),
+            trail: OnceLock::new(),
         }
     }
 
@@ -161,13 +164,28 @@ impl Operation for Prepared {
         }
         let reported = error.fault().and_then(|fault| fault.connection);
         let via = reported.or(task.and_then(Task::connection));
+        let is_read = matches!(task, Some(Task::Read { .. }));
+        let way = if is_read { ", reading" } else { "" };
         match via.and_then(|via| lock(&member.links).peer_of(via)) {
             Some(peer) => error
-                .context(format_args!("{title}: rank {rank} to rank {peer}"))
+                .context(format_args!("{title}: rank {rank} to rank {peer}{way}"))
                 .with_peer(peer as usize),
             None => error.context(format_args!("{title}: rank {rank}")),
         }
         .with_rank(rank)
+    }
+
+    fn awaits(&self, number: u64, task: Option<&Task>) -> Option<Vec<Awaited>> {
+        (self.member).awaits_in(number, self.signature.title(number), task)
+    }
+
+    fn trail(&self) -> Arc<Trail> {
+        Arc::clone(self.trail.get_or_init(|| {
+            let mut record = self.facts.record();
+            record.algorithm = self.algorithm().map_or("none", |name| name).into();
+            record.spans = self.own.spans;
+            self.member.trail(self.tasks(), record)
+        }))
     }
 
     fn abandon(&self, _number: u64, cause: &Error) -> Result<()> {

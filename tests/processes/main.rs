@@ -9,4 +9,5 @@ mod command;
 mod deaths;
 mod recorder;
 mod relay;
+mod stalls;
 mod support;

@@ -41,9 +41,11 @@ fn code_of(error: &jumar::Error) -> i32 {
         return match error.kind() {
             ErrorKind::Fault => ACL_ERROR_RT_SUSPECT_REMOTE_ERROR,
             // A chip would wait for the absent or disagreeing rank until its time was up.
-            ErrorKind::Timeout | ErrorKind::Mismatch | ErrorKind::Aborted | ErrorKind::Network => {
-                ACL_ERROR_RT_TASK_TIMEOUT
-            }
+            ErrorKind::Timeout
+            | ErrorKind::Deadlock
+            | ErrorKind::Mismatch
+            | ErrorKind::Aborted
+            | ErrorKind::Network => ACL_ERROR_RT_TASK_TIMEOUT,
             _ => ACL_ERROR_RT_TS_ERROR,
         };
     };
@@ -51,12 +53,13 @@ fn code_of(error: &jumar::Error) -> i32 {
         FaultStatus::Stars { sqe_type, .. } => Some(sqe_type),
         _ => None,
     };
+    let is_stall = matches!(kind, ErrorKind::Timeout | ErrorKind::Deadlock);
     match status {
         FaultStatus::Ub(ub::Status::AckTimeout) => ACL_ERROR_RT_LINK_ERROR,
         FaultStatus::Ub(ub::Status::RemoteAccess) => ACL_ERROR_RT_SUSPECT_REMOTE_ERROR,
-        FaultStatus::Ccu { .. } if kind == ErrorKind::Timeout => ACL_ERROR_RT_CCU_TIMEOUT,
+        FaultStatus::Ccu { .. } if is_stall => ACL_ERROR_RT_CCU_TIMEOUT,
         FaultStatus::Ccu { .. } => ACL_ERROR_RT_CCU_EXCEPTION,
-        _ if kind == ErrorKind::Timeout => match failed {
+        _ if is_stall => match failed {
             Some(sqe_type::NOTIFY_WAIT) => ACL_ERROR_RT_WAIT_TIMEOUT,
             _ => ACL_ERROR_RT_TASK_TIMEOUT,
         },

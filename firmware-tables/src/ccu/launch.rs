@@ -24,6 +24,8 @@ pub mod status {
     pub const LOCAL_ACCESS: u16 = 0x202;
     /// Something of the peer that is not there, or not open to this die.
     pub const REMOTE_ACCESS: u16 = 0x302;
+    /// The peer did not answer.
+    pub const ACK_TIMEOUT: u16 = 0x500;
     /// The launch has another key than the die.
     pub const WRONG_KEY: u16 = 0x901;
     /// The mission was stopped.

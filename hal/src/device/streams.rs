@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{EventId, HostFunctionId, StreamId, Task};
+use crate::diagnostics::Watch;
 use crate::{Backlogs, ErrorKind, Result};
 
 /// Host code for [`Task::Host`]. It must not allocate, submit or wait through the device.
@@ -41,6 +42,22 @@ pub trait Streams {
     /// Where a simulator wants its streams' backlogs listed, so that it can feed them itself.
     fn backlogs(&self) -> Option<Arc<Backlogs>> {
         None
+    }
+
+    /// Where a backend that can tell a stall wants to see this process's streams and waits.
+    fn watch(&self) -> Option<Arc<Watch>> {
+        None
+    }
+
+    /// Asked before each call of a communicator, once the [`Watch`] intercepts calls. It may hold
+    /// the caller up. An error says that the rank is dead.
+    fn before_call(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The number that reports give to the stream or notify with this handle.
+    fn number_of(&self, handle: u64) -> u32 {
+        handle as u32
     }
 
     /// Makes `function` available to [`Task::Host`]. If it panics, its task fails.

@@ -9,6 +9,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use super::{Operation, Owned};
+use crate::diagnostics::Awaited;
 use crate::{Error, ErrorKind, NotifyId, Result, Task};
 
 pub(super) struct Handover {
@@ -68,6 +69,10 @@ impl Operation for Handover {
 
     fn tasks(&self) -> &[Task] {
         &self.task
+    }
+
+    fn awaits(&self, _ticket: u64, _task: Option<&Task>) -> Option<Vec<Awaited>> {
+        Some(Vec::new())
     }
 
     fn doomed(&self, _ticket: u64) -> Option<Error> {

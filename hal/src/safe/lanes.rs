@@ -48,6 +48,10 @@ struct Work<'a>(&'a dyn Operation, u64, usize);
 /// A task that failed on a side lane.
 pub(super) struct LaneFault {
     pub(super) error: Error,
+    pub(super) task: LaneTask,
+}
+
+pub(super) struct LaneTask {
     /// How many entries were enqueued before its own.
     pub(super) entry: u64,
     lane: usize,
@@ -114,19 +118,29 @@ impl Lanes {
         self.lanes.iter().enumerate().find_map(|(index, lane)| {
             let last = lane.parts.back().filter(|part| part.entry >= retired)?;
             let error = device.progress(lane.stream).err()?;
-            let task = error.fault().map_or(u64::MAX, |fault| fault.task);
-            let part = lane.parts.iter().rfind(|part| part.start <= task);
-            let part = part.unwrap_or(last);
-            Some(LaneFault {
-                entry: part.entry,
+            let task = error.fault().and_then(|fault| lane.task(index, fault.task));
+            let task = task.unwrap_or(LaneTask {
+                entry: last.entry,
                 lane: index,
-                index: error
-                    .fault()
-                    .and(task.checked_sub(part.start))
-                    .map(|index| index as usize),
-                error,
-            })
+                index: None,
+            });
+            Some(LaneFault { error, task })
         })
+    }
+
+    /// Each lane's stream, and the task that it is at. `None` if one has failed.
+    pub(super) fn unfinished(
+        &self,
+        device: &dyn Device,
+    ) -> Option<Vec<(StreamId, Option<LaneTask>)>> {
+        let at = |(index, lane): (usize, &Lane)| {
+            let progress = device.progress(lane.stream).ok()?;
+            let task = lane
+                .task(index, progress)
+                .filter(|_| progress < lane.submitted);
+            Some((lane.stream, task))
+        };
+        self.lanes.iter().enumerate().map(at).collect()
     }
 
     /// Destroys every lane, and returns whether all have stopped.
@@ -138,6 +152,16 @@ impl Lanes {
 }
 
 impl Lane {
+    /// Task `number` of this lane, which is the stream's `lane`.
+    fn task(&self, lane: usize, number: u64) -> Option<LaneTask> {
+        let part = self.parts.iter().rfind(|part| part.start <= number)?;
+        Some(LaneTask {
+            entry: part.entry,
+            lane,
+            index: Some((number - part.start) as usize),
+        })
+    }
+
     /// Submits more of the last part, and returns whether that was all.
     fn feed(&mut self, device: &dyn Device, work: Work<'_>) -> Result<bool> {
         let Some(part) = self.parts.back_mut() else {
@@ -185,15 +209,23 @@ impl<'a> Work<'a> {
     }
 }
 
-impl LaneFault {
-    /// Lets the operation that the task belongs to add to the error.
-    pub(super) fn explained_by(self, operation: &dyn Operation, ticket: u64) -> Error {
+impl LaneTask {
+    /// The tasks of its operation on its lane, up to and with itself.
+    pub(super) fn tasks_so_far<'a>(
+        &self,
+        (operation, ticket): (&'a dyn Operation, u64),
+    ) -> Vec<&'a Task> {
         let work = Work(operation, ticket, self.lane);
         let lists = (0..).map_while(|list| match work.list(list, Duration::ZERO) {
             Ok(Poll::Ready(tasks)) => tasks,
             _ => None,
         });
-        let task = self.index.and_then(|index| lists.flatten().nth(index));
-        operation.explain(ticket, self.error, task)
+        let count = self.index.map_or(0, |index| index + 1);
+        let tasks: Vec<_> = lists.flatten().take(count).collect();
+        if tasks.len() == count {
+            tasks
+        } else {
+            Vec::new()
+        }
     }
 }

@@ -21,6 +21,7 @@ mod owned;
 mod pump;
 mod queue;
 mod stream;
+mod survey;
 
 use crate::lock;
 

@@ -1,11 +1,13 @@
 //! The safe face of a device.
 
 use std::fmt;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::{Buffer, Element, Owned, Pinned, Slice, Stream};
 use crate::ccu::Ledger;
+use crate::diagnostics::Watch;
 use crate::net::TpManager;
 use crate::{
     Access, ConnectionId, CountingNotifyId, DataType, Device, DeviceInfo, ErrorKind, EventId,
@@ -18,6 +20,8 @@ pub struct Npu {
     device: Arc<dyn Device>,
     tp_manager: TpManager,
     ccu_ledger: Arc<Mutex<Ledger>>,
+    watch: Option<Arc<Watch>>,
+    communicators: Arc<AtomicU32>,
 }
 
 impl Npu {
@@ -25,6 +29,8 @@ impl Npu {
     pub fn new(device: Arc<dyn Device>) -> Self {
         let tp_manager = TpManager::new(Arc::clone(&device));
         Self {
+            watch: device.watch(),
+            communicators: Arc::default(),
             device,
             tp_manager,
             ccu_ledger: Arc::default(),
@@ -51,6 +57,19 @@ impl Npu {
     pub(crate) fn with_ccu_ledger(mut self, ledger: &Arc<Mutex<Ledger>>) -> Self {
         self.ccu_ledger = Arc::clone(ledger);
         self
+    }
+
+    /// What sees this device's stalls, if its backend can.
+    #[inline]
+    pub fn watch(&self) -> Option<&Arc<Watch>> {
+        self.watch.as_ref()
+    }
+
+    /// Numbers a communicator of this device, from 1.
+    pub fn number_communicator(&self) -> u32 {
+        self.communicators
+            .fetch_add(1, Ordering::Relaxed)
+            .wrapping_add(1)
     }
 
     pub(crate) fn ccu_ledger(&self) -> &Mutex<Ledger> {

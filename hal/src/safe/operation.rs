@@ -1,9 +1,11 @@
 //! Work that a stream holds until it has finished.
 
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
 use super::owned::Hold;
+use crate::diagnostics::{Awaited, Trail};
 use crate::{Error, Result, Task};
 
 /// The most side lanes that an [`Operation`] may have.
@@ -65,6 +67,18 @@ pub trait Operation: Send + Sync {
     /// failed, if any did.
     fn explain(&self, _ticket: u64, error: Error, _task: Option<&Task>) -> Error {
         error
+    }
+
+    /// Whom `task` waits for, or with `None` whom the rest waits for on the host. An empty list
+    /// says that the cause lies in other work of this device. `None` says that it is unknown, so a
+    /// task is described by itself, and the host may move at any time.
+    fn awaits(&self, _ticket: u64, _task: Option<&Task>) -> Option<Vec<Awaited>> {
+        None
+    }
+
+    /// What the stream's history keeps. An operation that runs many times makes it only once.
+    fn trail(&self) -> Arc<Trail> {
+        Arc::new(Trail::of(self.tasks()))
     }
 
     /// Called when the stream fails before this ticket has finished. After `Ok`, no peer touches

@@ -9,7 +9,9 @@ use std::time::Instant;
 use super::Operation;
 use super::buffer::Lease;
 use super::lanes::Lanes;
-use crate::{Device, Error, ErrorKind, Result, StreamId};
+use super::survey::Standing;
+use crate::diagnostics::{History, Survey, TaskRecord};
+use crate::{Device, Error, ErrorKind, Result, StreamId, Task};
 
 /// One enqueued operation.
 pub(super) struct Entry {
@@ -47,6 +49,9 @@ pub(super) struct Queue {
     /// Entries ever removed.
     retired: u64,
     failure: Option<Error>,
+    /// The stall that the stream is part of, until it has failed with that.
+    verdict: Option<Error>,
+    history: History,
 }
 
 impl Entry {
@@ -83,6 +88,8 @@ impl Queue {
             submitted: 0,
             retired: 0,
             failure: None,
+            verdict: None,
+            history: History::default(),
         }
     }
 
@@ -197,6 +204,8 @@ impl Queue {
     #[inline]
     pub(super) fn retire(&mut self, progress: u64) {
         while self.fed > 0 && self.entries[0].end <= progress {
+            let entry = &self.entries[0];
+            self.history.note(&entry.operation, entry.ticket, entry.end);
             self.entries.pop_front();
             self.fed -= 1;
             self.retired += 1;
@@ -206,6 +215,9 @@ impl Queue {
     /// Asks the device for its progress, and fails the stream if a task failed or cannot finish.
     pub(super) fn inspect(&mut self) -> Result<u64> {
         self.check()?;
+        if let Some(verdict) = self.verdict.take() {
+            return Err(self.fail(verdict, 0));
+        }
         let progress = match self.device.progress(self.stream) {
             Ok(progress) => progress,
             Err(error) => return Err(self.fail_task(error)),
@@ -226,9 +238,19 @@ impl Queue {
         let Some(fault) = self.lanes.fault(&*self.device, self.retired) else {
             return Ok(());
         };
-        let index = fault.entry.saturating_sub(self.retired) as usize;
+        let index = fault.task.entry.saturating_sub(self.retired) as usize;
         let error = match self.entries.get(index) {
-            Some(entry) => fault.explained_by(&*entry.operation, entry.ticket),
+            Some(entry) => {
+                let work = (&*entry.operation, entry.ticket);
+                let tasks = fault.task.tasks_so_far(work);
+                let error =
+                    entry
+                        .operation
+                        .explain(entry.ticket, fault.error, tasks.last().copied());
+                let tasks: Vec<Task> = tasks.into_iter().copied().collect();
+                self.history
+                    .report(&*self.device, error, work, &tasks, false)
+            }
             None => fault.error,
         };
         Err(self.fail(error, index))
@@ -247,10 +269,67 @@ impl Queue {
         self.entries.partition_point(|entry| entry.end <= progress)
     }
 
+    /// The main tasks of the entry at `index`, up to and with the stream's task `number`. None if
+    /// that is not one of them.
+    fn tasks_up_to(&self, index: usize, number: u64) -> &[Task] {
+        let entry = &self.entries[index];
+        let tasks = entry.operation.tasks();
+        let (end, count) = match self.head {
+            Head::Admitted { submitted } if self.fed == index => (self.submitted, submitted),
+            _ => (entry.end, tasks.len()),
+        };
+        let index = (count as u64).checked_sub(end.saturating_sub(number));
+        let so_far = index.and_then(|index| tasks.get(..=index as usize));
+        so_far.unwrap_or_default()
+    }
+
+    pub(super) fn history(&self) -> Vec<TaskRecord> {
+        let stream = self.device.number_of(self.stream.0);
+        self.history.records(&*self.device, stream)
+    }
+
+    /// Adds what holds the stream to `survey`. `None` if it has failed unnoticed, or may move.
+    pub(super) fn survey(&self, survey: &mut Survey) -> Option<()> {
+        survey.activity += self.enqueued() + self.submitted + self.lanes.submitted();
+        if self.entries.is_empty() {
+            return Some(());
+        }
+        let (device, is_well) = (&*self.device, self.verdict.is_none());
+        let progress = device.progress(self.stream).ok().filter(|_| is_well)?;
+        let first = self.index_at(progress);
+        let is_doomed = |entry: &Entry| entry.operation.doomed(entry.ticket).is_some();
+        let Some(entry) = self.entries.get(first) else {
+            return Some(());
+        };
+        if self.entries.range(first..).any(is_doomed) {
+            return None;
+        }
+        let work = (&*entry.operation, entry.ticket);
+        let mut standing = Standing::new(device, work, survey);
+        let main = (progress < self.submitted).then(|| self.tasks_up_to(first, progress).last());
+        standing.at(self.stream, main.flatten());
+        for (stream, task) in self.lanes.unfinished(device)? {
+            let task = task.filter(|task| task.entry == self.retired + first as u64);
+            standing.at(stream, task.and_then(|task| task.tasks_so_far(work).pop()));
+        }
+        standing.finish(first == self.fed)
+    }
+
+    /// Has the stream fail with `verdict` at the next look, unless its work has finished.
+    pub(super) fn condemn(&mut self, verdict: &Error) {
+        let is_unfinished = |progress| self.index_at(progress) < self.entries.len();
+        if !self.entries.is_empty() && self.device.progress(self.stream).is_ok_and(is_unfinished) {
+            self.verdict = Some(verdict.clone());
+        }
+    }
+
     /// Fails the stream with an error that the device reported.
     pub(super) fn fail_task(&mut self, error: Error) -> Error {
         if let Some(first) = &self.failure {
             return first.clone();
+        }
+        if let Some(verdict) = self.verdict.take() {
+            return self.fail(verdict, 0);
         }
         // The main tasks wait for the lanes, so a fault there is the earlier.
         if let Err(first) = self.inspect_lanes() {
@@ -262,14 +341,12 @@ impl Queue {
         self.retire(fault.task);
         let error = match self.entries.front() {
             Some(entry) => {
-                let tasks = entry.operation.tasks();
-                let (end, count) = match self.head {
-                    Head::Admitted { submitted } if self.fed == 0 => (self.submitted, submitted),
-                    _ => (entry.end, tasks.len()),
-                };
-                let index = (count as u64).checked_sub(end.saturating_sub(fault.task));
-                let task = index.and_then(|index| tasks.get(index as usize));
-                entry.operation.explain(entry.ticket, error, task)
+                let (work, tasks) = (
+                    (&*entry.operation, entry.ticket),
+                    self.tasks_up_to(0, fault.task),
+                );
+                let error = entry.operation.explain(entry.ticket, error, tasks.last());
+                self.history.report(&*self.device, error, work, tasks, true)
             }
             None => error,
         };

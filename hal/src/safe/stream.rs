@@ -12,6 +12,7 @@ use super::operation::Single;
 use super::owned::Hold;
 use super::queue::{Entry, Leases, Queue};
 use super::{Backlogs, Buffer, Npu, Operation, Owned, Slice, host_task, lock, pump};
+use crate::diagnostics::{LONG_WAIT, TaskRecord, Waiting};
 use crate::{
     CountCondition, CountUpdate, CountingNotifyId, ErrorKind, EventId, NotifyId, ReduceOp,
     Reduction, Result, StreamId, Task,
@@ -32,7 +33,7 @@ pub struct Stream(Arc<Shared>);
 
 /// Names a [`Stream`] without keeping it alive.
 #[derive(Clone, Debug, Default)]
-pub struct StreamRef(Weak<Shared>);
+pub struct StreamRef(pub(super) Weak<Shared>);
 
 pub(super) struct Shared {
     npu: Npu,
@@ -67,6 +68,9 @@ impl Stream {
             }),
         }));
         pump::watch(&stream.0)?;
+        if let Some(watch) = npu.watch() {
+            watch.add_stream(stream.downgrade());
+        }
         Ok(stream)
     }
 
@@ -306,6 +310,12 @@ impl Stream {
         self.0.with_queue(|queue| queue.close(cause));
     }
 
+    /// The latest tasks that a wait has seen finish, oldest first, without those of side lanes.
+    /// There are at most [`HISTORY_TASKS`](crate::diagnostics::HISTORY_TASKS).
+    pub fn history(&self) -> Vec<TaskRecord> {
+        self.0.with_queue(|queue| queue.history())
+    }
+
     /// Waits until all work enqueued so far has finished, for at most [`DEFAULT_TIMEOUT`].
     pub fn synchronize(&self) -> Result<()> {
         self.synchronize_timeout(DEFAULT_TIMEOUT)
@@ -326,7 +336,7 @@ impl Stream {
             queue.check().map(|()| (count, queue.mark_for(count)))
         })?;
         // Reading the clock would be a fair part of a small collective, so the first pass does not.
-        let mut started = None;
+        let (mut started, mut waiting) = (None, None);
         let (mut elapsed, mut moved_at) = (Duration::ZERO, Duration::ZERO);
         loop {
             let patience = match pump::any_backlog() {
@@ -369,6 +379,9 @@ impl Stream {
                 return Err(shared.with_queue(|queue| queue.explain(error, progress)));
             }
             elapsed = started.get_or_insert_with(Instant::now).elapsed();
+            if timeout >= LONG_WAIT && elapsed >= pump::HEALTH_PERIOD {
+                shared.note_waiting(&mut waiting);
+            }
         }
     }
 }
@@ -402,6 +415,13 @@ impl Single {
 }
 
 impl Shared {
+    #[cold]
+    fn note_waiting(&self, waiting: &mut Option<Waiting>) {
+        if let Some(watch) = self.npu.watch() {
+            (waiting.get_or_insert_with(|| watch.waiting(self.npu.info().id))).goes_on();
+        }
+    }
+
     fn enqueue_task(self: &Arc<Self>, task: Task, named: Hold) -> Result<()> {
         self.enqueue(Single::new(task, Some(named)), 0, [None, None])
     }
@@ -467,9 +487,18 @@ impl Shared {
 
     /// Feeds the backlog and says whether it moved, unless another thread has the stream.
     pub(super) fn try_feed(self: &Arc<Self>) -> Option<bool> {
+        self.try_with_queue(false, Queue::feed)
+    }
+
+    /// `None` if another thread has the stream, and `poisoned` if one has panicked with it.
+    pub(super) fn try_with_queue<T>(
+        self: &Arc<Self>,
+        poisoned: T,
+        action: impl FnOnce(&mut Queue) -> T,
+    ) -> Option<T> {
         match self.state.try_lock() {
-            Ok(mut state) => Some(self.update(&mut state, Queue::feed)),
-            Err(TryLockError::Poisoned(_)) => Some(false),
+            Ok(mut state) => Some(self.update(&mut state, action)),
+            Err(TryLockError::Poisoned(_)) => Some(poisoned),
             Err(TryLockError::WouldBlock) => None,
         }
     }

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod failures;
+mod records;
 mod releases;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

@@ -228,7 +228,17 @@ impl StreamTable {
             error_type::TIMEOUT => ErrorKind::Timeout,
             _ => ErrorKind::Fault,
         };
-        let reason = map.engine(stream.engine()).refusal.get();
+        let queue = map.engine(stream.engine());
+        if kind == ErrorKind::Timeout && queue.is_stalled.load(Relaxed) != 0 {
+            let status = FaultStatus::Stars {
+                sqe_type,
+                error_type,
+                error_code,
+            };
+            let fault = Fault::new(self.device, queue.id.load(Relaxed), task, status);
+            return map.verdict().with_fault(fault);
+        }
+        let reason = queue.refusal.get();
         if let Some(status) = self.jetty_status(stream, cqe.sq_head) {
             let reason = format_args!("{reason} ({status}, status {:#x})", status.code());
             return self.fault(stream, task, FaultStatus::Ub(status), kind, reason);

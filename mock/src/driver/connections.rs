@@ -238,6 +238,7 @@ impl Driver {
 
 impl Transport for Driver {
     fn create_connection(&self, config: &ConnectionConfig) -> Result<(ConnectionId, Exported)> {
+        self.platform.map.revive_links(self.device);
         let mut undo = Undo::new();
         let wire = match config {
             ConnectionConfig::Mapped => Ok(Wire::Mapped),

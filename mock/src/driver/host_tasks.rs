@@ -100,6 +100,7 @@ impl StreamTable {
         if let Some(sim) = &self.platform.scheduler.sim {
             sim.watch(self.device, Arc::<Self>::downgrade(self));
         }
+        (self.platform.scheduler.stalls).note_host(Arc::<Self>::downgrade(self));
         let table = Arc::clone(self);
         let thread = thread::Builder::new().name("jumar-host".into());
         thread

@@ -1,6 +1,7 @@
 //! The HAL on the mock. It writes descriptors into rings, rings doorbells and reads completions.
 #![allow(unsafe_code)]
 
+mod callers;
 mod ccu;
 mod completions;
 mod connections;
@@ -62,6 +63,7 @@ struct Owned {
 
 impl Driver {
     pub(crate) fn new(platform: Arc<Platform>, device: u32) -> Self {
+        platform.scheduler.stalls.note_open(&platform.map, device);
         let chip = platform.map.chip;
         let sdma = Reductions::matching(|reduction| stars::sdma_reduces(chip, reduction));
         let path = |reads, writes| PathCapabilities::new(reads, writes).revoking();

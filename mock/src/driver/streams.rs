@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use jumar_hal::diagnostics::{LONG_WAIT, Watch};
 use jumar_hal::{
     Backlogs, ErrorKind, EventId, HostFunction, HostFunctionId, Result, StreamId, Streams, Task,
 };
@@ -15,7 +16,7 @@ use super::Driver;
 use super::completions::Completions;
 use super::connections::Connection;
 use super::encode::Writer;
-use super::handles::queue_id;
+use super::handles::{queue_id, slot_index};
 use super::host_tasks::HostTasks;
 use super::repeats::Repeats;
 use crate::firmware::{RingShape, lock};
@@ -238,6 +239,9 @@ impl Streams for Driver {
     }
 
     fn wait_any(&self, marks: &[(StreamId, u64)], timeout: Duration) -> Result<Option<usize>> {
+        if timeout >= LONG_WAIT {
+            return self.wait_watched(marks, timeout);
+        }
         let first = marks.first().map(|&(id, _)| self.stream(id)).transpose()?;
         let reached = || {
             if let (Some(stream), &[(id, mark)]) = (first, marks) {
@@ -266,6 +270,18 @@ impl Streams for Driver {
     fn backlogs(&self) -> Option<Arc<Backlogs>> {
         let sim = self.platform.scheduler.sim.as_ref();
         sim.map(|sim| Arc::clone(&sim.backlogs))
+    }
+
+    fn watch(&self) -> Option<Arc<Watch>> {
+        Some(Arc::clone(&self.platform.scheduler.stalls.watch))
+    }
+
+    fn before_call(&self) -> Result<()> {
+        self.suffer_caller_faults()
+    }
+
+    fn number_of(&self, handle: u64) -> u32 {
+        slot_index(handle)
     }
 
     fn add_host_function(&self, function: HostFunction) -> Result<HostFunctionId> {

@@ -33,6 +33,7 @@ impl Firmware {
                 .iter()
                 .for_each(|count| count.store(0, Relaxed));
             process.device.store(0, Relaxed);
+            process.has_devices.store(0, Relaxed);
             process.ended_ns.store(0, Relaxed);
             process.pid.store(0, Release);
         }

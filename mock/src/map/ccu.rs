@@ -52,6 +52,8 @@ shared! {
         /// After a fault: the status, and the instruction, which may be one of a loop's body.
         status: AtomicU32,
         stopped_at: AtomicU32,
+        /// The instruction that last had to wait, its CKE and its mask.
+        awaited: [AtomicU32; 3],
         /// How many of `loops` the group at `pc` has started, or 0, and that group's offset word.
         instances: AtomicU32,
         offsets: AtomicU64,

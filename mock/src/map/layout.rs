@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
+use super::injections::Injections;
 use super::mapping::shared;
 
 /// Queues, jetties and queue pairs of a whole machine.
@@ -99,6 +100,22 @@ shared! {
         schedule: AtomicU64,
     }
 
+    /// What the watchdogs of all processes share, to find a stall.
+    struct StallBoard {
+        /// When a thread was last seen in a long wait.
+        wanted_ns: AtomicU64,
+        /// Rises when a process finds that its streams or waiters have changed.
+        activity: AtomicU64,
+        /// One more than the setting, or 0.
+        patience_ms: AtomicU64,
+        /// Whether other processes may attach.
+        is_shared: AtomicU32,
+        /// How many stalls were found. The latest has this report, and one more than these ranks.
+        verdicts: AtomicU32,
+        ranks: [AtomicU32; 2],
+        verdict: LongText,
+    }
+
     /// What lies at the start of the machine's memory. A block for each device follows.
     struct Tables {
         header: Header,
@@ -130,6 +147,10 @@ shared! {
         device: AtomicU32,
         /// When it was found to have ended, or 0.
         ended_ns: AtomicU64,
+        /// Whether it has opened a device, and so may call.
+        has_devices: AtomicU32,
+        /// The machine's fingerprint at which it can do nothing more, or 0.
+        rests_at: AtomicU64,
         /// By [`Resource`].
         held: [AtomicU64; 9],
     }
@@ -151,6 +172,8 @@ shared! {
         faults: AtomicU64,
         first_fault: Text,
         clock: Clock,
+        injections: Injections,
+        stalls: StallBoard,
         /// What ended processes still held, by [`Resource`].
         leaked: [AtomicU64; 9],
         /// One bit an engine slot in use.
@@ -207,6 +230,8 @@ shared! {
         watched: [AtomicU64; 2],
         /// Rises when what the engine had under way in a simulation no longer counts.
         life: AtomicU32,
+        /// Whether the wait that expired last was part of a stall.
+        is_stalled: AtomicU32,
         /// Why the engine last refused a descriptor.
         refusal: Text,
     }
@@ -214,6 +239,11 @@ shared! {
     struct Text {
         len: AtomicU32,
         bytes: [AtomicU8; 300],
+    }
+
+    struct LongText {
+        len: AtomicU32,
+        bytes: [AtomicU8; 16380],
     }
 
     /// One granule of the address space: an allocation, or a mapping of a peer's region.
@@ -309,6 +339,8 @@ shared! {
         ids: [EngineIds; 3],
         notifies: [NotifyCell; 1 << 16],
         counting_notifies: [NotifyCell; 1 << 11],
+        /// Its ranks and what they wait for, in a stall.
+        waits: LongText,
     }
 }
 
@@ -360,19 +392,25 @@ impl DeviceBlock {
     }
 }
 
-impl Text {
-    /// Keeps as much of `text` as fits.
-    pub(crate) fn set(&self, text: &str) {
-        let len = text.floor_char_boundary(self.bytes.len());
-        for (cell, &byte) in self.bytes.iter().zip(&text.as_bytes()[..len]) {
-            cell.store(byte, Relaxed);
-        }
-        self.len.store(len as u32, Release);
-    }
+macro_rules! texts {
+    ($($text:ident)*) => {$(
+        impl $text {
+            /// Keeps as much of `text` as fits.
+            pub(crate) fn set(&self, text: &str) {
+                let len = text.floor_char_boundary(self.bytes.len());
+                for (cell, &byte) in self.bytes.iter().zip(&text.as_bytes()[..len]) {
+                    cell.store(byte, Relaxed);
+                }
+                self.len.store(len as u32, Release);
+            }
 
-    pub(crate) fn get(&self) -> String {
-        let cells = self.bytes.iter().take(self.len.load(Acquire) as usize);
-        let bytes: Vec<u8> = cells.map(|cell| cell.load(Relaxed)).collect();
-        String::from_utf8_lossy(&bytes).into_owned()
-    }
+            pub(crate) fn get(&self) -> String {
+                let cells = self.bytes.iter().take(self.len.load(Acquire) as usize);
+                let bytes: Vec<u8> = cells.map(|cell| cell.load(Relaxed)).collect();
+                String::from_utf8_lossy(&bytes).into_owned()
+            }
+        }
+    )*};
 }
+
+texts!(Text LongText);

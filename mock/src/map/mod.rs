@@ -6,6 +6,7 @@
 mod address;
 mod bus;
 mod ccu;
+mod injections;
 mod layout;
 mod mapping;
 mod network;

@@ -122,10 +122,12 @@ impl Map {
         }
     }
 
-    /// Counts a refused descriptor, and keeps the reason for the first.
+    /// Counts a refused descriptor, and keeps the reason for the first. What follows an injected
+    /// fault does not count.
     #[cold]
     pub(crate) fn note_fault(&self, device: u32, reason: &str) {
-        if self.header().faults.fetch_add(1, Relaxed) == 0 {
+        let is_expected = self.header().injections.has_struck.load(SeqCst) != 0;
+        if !is_expected && self.header().faults.fetch_add(1, Relaxed) == 0 {
             self.header()
                 .first_fault
                 .set(&format!("device {device}: {reason}"));

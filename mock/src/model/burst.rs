@@ -7,6 +7,7 @@
 #![allow(unsafe_code)]
 
 use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use arrayvec::ArrayVec;
 use jumar_tables::Reduction;
@@ -47,6 +48,14 @@ impl<'a> Transfer<'a> {
 
     pub(super) fn deed(&self) -> Deed<'a> {
         Deed::Moved(self.from, self.to, self.reduce.is_some())
+    }
+
+    /// Spoils the result where no rounding hides it: in a float that is the top of the exponent.
+    #[cold]
+    pub(super) fn flip_a_bit(&self) {
+        if let Some(last) = self.to.atomics::<AtomicU8>().last() {
+            last.fetch_xor(0x40, Ordering::Relaxed);
+        }
     }
 
     #[inline]

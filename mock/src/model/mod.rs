@@ -4,11 +4,13 @@
 //! claimed it calls [`run`], which returns when the engine must wait or has done long work.
 //! A [`Simulation`] runs the same engines in modelled time.
 
+pub(crate) mod blockage;
 mod burst;
 mod ccu;
 mod effect;
 mod kernels;
 mod memo;
+mod rigged;
 mod roce;
 mod sdma;
 mod stars;

@@ -8,6 +8,8 @@
 
 mod caller;
 mod sim;
+mod stalls;
+mod threads;
 mod waiting;
 mod watchdog;
 mod workers;
@@ -18,6 +20,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use jumar_hal::Result;
 
 pub(crate) use self::sim::{HostFunctions, Sim, Waiter};
+use self::stalls::Stalls;
 use self::workers::Workers;
 use crate::map::{EngineId, Map};
 use crate::model;
@@ -31,6 +34,7 @@ pub(crate) struct Scheduler {
     workers: Workers,
     /// Only in the process that made a simulated machine.
     pub(crate) sim: Option<Sim>,
+    pub(crate) stalls: Stalls,
 }
 
 /// What running one engine came to.
@@ -56,6 +60,7 @@ impl Scheduler {
             is_roomy: devices <= cores as usize && cores > 1,
             workers: Workers::new(cores as usize - 1),
             sim,
+            stalls: Stalls::new(),
         });
         scheduler.start_first_worker()?;
         Ok(scheduler)

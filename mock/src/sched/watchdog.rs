@@ -1,11 +1,11 @@
-//! Ends waits whose limit has passed, and looks for processes that have died.
+//! Ends waits whose limit has passed, and looks for processes that have died and for stalls.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use super::Scheduler;
+use super::stalls::Vigil;
 use crate::host::monotonic_ns;
-use crate::map::EngineId;
 
 /// A wait ends at most twice this after its limit.
 pub(super) const PERIOD: Duration = Duration::from_millis(100);
@@ -14,6 +14,16 @@ pub(super) const PERIOD: Duration = Duration::from_millis(100);
 pub(super) struct Watchdog {
     next_look_ns: u64,
     seen_ps: u64,
+    vigil: Vigil,
+}
+
+impl Scheduler {
+    /// Has this process's communicators look for the faults that concern callers, if there are any.
+    pub(crate) fn heed_faults(&self) {
+        if self.map.has_caller_faults() {
+            self.stalls.watch.intercept_calls();
+        }
+    }
 }
 
 impl Watchdog {
@@ -27,11 +37,13 @@ impl Watchdog {
         self.next_look_ns = now_ns + PERIOD.as_nanos() as u64 / 2;
         map.notice_deaths();
         (scheduler.chore)();
+        scheduler.heed_faults();
+        self.vigil.look(map, &scheduler.stalls, now_ns);
         // A simulation may be far slower than the chip, so only the time that it is stuck counts.
         let is_stuck = !map.mode.is_sim() || !map.has_work_in_time();
         let now_ps = map.header().clock.now_ps.load(Relaxed);
         let has_moved = std::mem::replace(&mut self.seen_ps, now_ps) != now_ps;
-        for id in (0..map.header().scheduling.engines_used.load(Acquire)).map(EngineId) {
+        for id in map.engine_ids() {
             let engine = map.engine(id);
             let blocked = engine.blocked.load(Relaxed);
             let limit_ns = u64::from(blocked as u32) * 1_000_000_000;
@@ -43,11 +55,7 @@ impl Watchdog {
                 since_ns.store(now_ns, Relaxed);
                 seen.store(blocked, Release);
             } else if is_stuck && now_ns.saturating_sub(since_ns.load(Relaxed)) >= limit_ns {
-                engine.expired.store(blocked, Release);
-                map.mark_ready(id);
-                map.device(engine.device.load(Relaxed))
-                    .progress
-                    .force(u32::MAX);
+                map.end_wait(id, blocked, false);
             }
         }
     }

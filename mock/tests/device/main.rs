@@ -12,6 +12,7 @@ mod raw;
 mod raw_network;
 mod repeats;
 mod sim;
+mod stalls;
 mod streams;
 
 use std::time::{Duration, Instant};

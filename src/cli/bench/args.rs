@@ -10,6 +10,7 @@ use jumar::testing::Mode;
 use jumar::{Collective, Config, DataType, ReduceOp, Transport};
 
 use super::case::{Case, is_batch};
+use crate::faults::FaultArgs;
 use crate::machine::{MachineArgs, parse_name};
 
 pub const AUTO: &str = "auto";
@@ -124,6 +125,8 @@ pub struct BenchArgs {
     pub(super) format: Format,
     #[command(flatten)]
     pub(super) machine: MachineArgs,
+    #[command(flatten)]
+    pub(super) faults: FaultArgs,
     /// What the backend has found.
     #[arg(skip)]
     pub(super) site: Site,
@@ -205,6 +208,10 @@ impl BenchArgs {
         ensure!(
             self.callers() != Callers::Processes,
             "--timing-only moves no data, so processes cannot swap their times: expected --callers single or threads"
+        );
+        ensure!(
+            !self.faults.flips_bits(),
+            "--timing-only moves no data, so no bit can flip"
         );
         self.machine.simulation("--timing-only", true)
     }

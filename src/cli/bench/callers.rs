@@ -3,7 +3,7 @@
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use jumar::testing::{Cluster, Mode};
+use jumar::testing::{Cluster, InjectedFault, Mode};
 use jumar::topology::Topology;
 use jumar::{Config, ErrorKind, Result};
 
@@ -11,6 +11,7 @@ use super::args::Callers;
 use super::case::Case;
 use super::part::Part;
 use super::values::Values;
+use crate::faults::FaultArgs;
 use crate::watch::Watch;
 
 /// How long the first thread waits for the last to start.
@@ -60,6 +61,9 @@ pub struct InProcess<'a> {
     mode: Mode,
     watch: &'a Watch,
     cluster: Option<Cluster>,
+    /// Each machine gets them all.
+    faults: FaultArgs,
+    unfired: Vec<InjectedFault>,
 }
 
 struct Local<'a> {
@@ -77,15 +81,32 @@ impl<'a> InProcess<'a> {
             mode,
             watch,
             cluster: None,
+            faults: FaultArgs::default(),
+            unfired: Vec::new(),
         }
+    }
+
+    pub fn with_faults(mut self, faults: &FaultArgs) -> Self {
+        (self.faults, self.unfired) = (faults.clone(), faults.all.clone());
+        self
+    }
+
+    /// Ends the machine, and gives the faults that have fired on none so far.
+    pub fn unfired(&mut self) -> &[InjectedFault] {
+        if let Some(cluster) = self.cluster.take() {
+            let here = cluster.machine().report().unfired;
+            self.unfired.retain(|fault| here.contains(fault));
+        }
+        &self.unfired
     }
 }
 
 impl Ranks for InProcess<'_> {
     /// On a new machine, so that a seed does to an algorithm in a list what it does to it alone.
     fn configure(&mut self, config: &Config) -> Result<()> {
-        self.cluster = None;
+        self.unfired();
         let machine = self.watch.machine(self.topology, self.mode)?;
+        self.faults.inject(&machine)?;
         self.cluster = Some(Cluster::on(&machine, self.topology, config)?);
         Ok(())
     }

@@ -66,16 +66,22 @@ impl<'a> Member<'a> {
 
     /// Every rank's `own`. No rank returns before all have called.
     ///
-    /// Each rank adds its number to zeros, as halves that every engine can sum.
+    /// Each rank adds its number to zeros, as halves that every engine can sum, with a check word.
     fn gather(&self, own: u64) -> Result<Vec<u64>> {
-        let mut halves = vec![[0; 2]; self.comm.ranks()];
-        halves[self.comm.rank()] = [own as i32, (own >> 32) as i32];
+        let mut halves = vec![[0; 3]; self.comm.ranks()];
+        halves[self.comm.rank()] = [own, own >> 32, !(own ^ own >> 32)].map(|it| it as i32);
         let all = self.comm.npu().upload(halves.as_flattened())?;
         self.comm
             .all_reduce(&all, &all, ReduceOp::Sum, self.stream)?;
         self.stream.synchronize()?;
-        let whole = |pair: &[i32]| u64::from(pair[1] as u32) << 32 | u64::from(pair[0] as u32);
-        Ok(all.to_vec::<i32>()?.chunks(2).map(whole).collect())
+        let whole = |words: &[i32]| match words[0] ^ words[1] ^ words[2] {
+            -1 => Ok(u64::from(words[1] as u32) << 32 | u64::from(words[0] as u32)),
+            _ => Err(ErrorKind::Fault.because(format_args!(
+                "wrong elements reached rank {} when the ranks swapped results",
+                self.comm.rank()
+            ))),
+        };
+        all.to_vec::<i32>()?.chunks(3).map(whole).collect()
     }
 
     fn all(&self, own: Duration) -> Result<impl Iterator<Item = Duration>> {

@@ -21,6 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use super::joined::Member;
 use super::{Job, classify};
+use crate::faults::{FaultArgs, warn_of};
 use crate::watch::Watch;
 use crate::{Fault, is_closed_pipe};
 
@@ -50,8 +51,11 @@ enum Complaint {
 struct Children(Vec<Child>);
 
 /// Runs the job in children, of which rank 0 prints the results.
-pub fn launch(topology: &Topology, mode: Mode, watch: &Watch) -> Result<()> {
+pub fn launch(topology: &Topology, mode: Mode, watch: &Watch, faults: &FaultArgs) -> Result<()> {
     let machine = watch.machine(topology, mode).map_err(classify)?;
+    faults.inject(&machine)?;
+    // Each child has a thread that waits for this process, and never calls.
+    machine.set_stall_patience(Duration::ZERO);
     let (_host, root_info) = Rendezvous::host().map_err(classify)?;
     let (ours, theirs) = UnixStream::pair()?;
     ours.set_read_timeout(Some(LOOK_PERIOD))?;
@@ -72,7 +76,9 @@ pub fn launch(topology: &Topology, mode: Mode, watch: &Watch) -> Result<()> {
             .0
             .push(child.with_context(|| format!("cannot start a process for rank {rank}"))?);
     }
-    children.watch(&ours)
+    let outcome = children.watch(&ours);
+    warn_of(&machine.report().unfired);
+    outcome
 }
 
 impl Children {

@@ -50,6 +50,10 @@ fn check_options(args: &BenchArgs, launch: Option<&Launch>) -> Result<()> {
     if let Some(option) = args.machine.mode_option().or(trace) {
         bail!("{option} is for a mock machine: give it to `jumar exec` instead");
     }
+    ensure!(
+        args.faults.all.is_empty(),
+        "--fault is for a mock machine: give it to `jumar exec` instead"
+    );
     ensure!(!args.timing_only, "--timing-only needs --backend mock");
     if let Some(ranks) = args.machine.ranks() {
         ensure!(

@@ -182,6 +182,10 @@ impl Bootstrap for Seat {
         Rendezvous(Venue::Part(Arc::clone(&self.meeting), members))
     }
 
+    fn identity(&self) -> Option<u64> {
+        Some(self.meeting.board.0.locator().identity)
+    }
+
     fn absent(&self, number: u64) -> (u64, Vec<Rank>) {
         self.meeting.board.absent(number)
     }

@@ -100,6 +100,9 @@ pub(super) trait Bootstrap: Send + Sync {
     /// Where the next group of these ranks meets. This rank is one of them.
     fn subgroup(&self, members: Arc<[Rank]>) -> Rendezvous;
 
+    /// A number that all ranks of this meeting have, and no others. `None` until it is known.
+    fn identity(&self) -> Option<u64>;
+
     /// The earliest call up to `number` that some ranks have not reached, and those ranks.
     fn absent(&self, number: u64) -> (u64, Vec<Rank>);
 }

@@ -67,11 +67,18 @@ fn len_bytes(ranks: u32) -> usize {
 
 impl Sheet {
     pub(super) fn private(ranks: u32) -> io::Result<Self> {
-        Ok(Self {
+        let sheet = Self {
             memory: MmapMut::map_anon(len_bytes(ranks))?.into(),
             ranks: ranks as usize,
             file: None,
-        })
+        };
+        sheet.with_identity()
+    }
+
+    fn with_identity(self) -> io::Result<Self> {
+        let identity = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
+        self.head().identity.store(identity, Relaxed);
+        Ok(self)
     }
 
     /// In a file with no name, if the system allows that, and otherwise private.
@@ -84,12 +91,9 @@ impl Sheet {
             fcntl(&file, FcntlArg::F_ADD_SEALS(seals))?;
             let mut sheet = Self::map(&file, ranks)?;
             sheet.file = Some(file);
-            io::Result::Ok(sheet)
+            sheet.with_identity()
         };
-        let sheet = in_file().or_else(|_| Self::private(ranks))?;
-        let identity = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
-        sheet.head().identity.store(identity, Relaxed);
-        Ok(sheet)
+        in_file().or_else(|_| Self::private(ranks))
     }
 
     /// Another process's sheet, if this one may map it.

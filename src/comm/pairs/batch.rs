@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Poll, ready};
 use std::time::Duration;
 
+use jumar_hal::diagnostics::{Awaited, Trail};
 use jumar_hal::{Error, ErrorKind, MAX_SIDE_LANES, Operation, Result, Task};
 
 use super::Fork;
@@ -17,6 +18,7 @@ use super::leg::Leg;
 use crate::Collective;
 use crate::comm::member::Member;
 use crate::comm::signature::Signature;
+use crate::comm::witness::record_of;
 use crate::lock;
 
 const LANES_PER_WAY: usize = MAX_SIDE_LANES / 2;
@@ -54,6 +56,12 @@ fn deal(legs: Vec<Leg>, width: usize) -> impl Iterator<Item = Vec<Leg>> {
         lanes[turn].push(leg);
     }
     lanes.into_iter().flatten()
+}
+
+/// By address, since the legs to one peer have equal waits.
+fn has_task(leg: &Leg, task: &Task) -> bool {
+    let mut tasks = leg.tasks().into_iter().flatten();
+    tasks.any(|it| ptr::eq(it, task))
 }
 
 impl Batch {
@@ -191,12 +199,7 @@ impl Operation for Batch {
         let via = error.fault().and_then(|fault| fault.connection);
         let has_failed = |leg: &&Leg| match (via, task) {
             (Some(_), _) => leg.connection() == via,
-            // By address, since the legs to one peer have equal waits.
-            (None, Some(task)) => leg
-                .tasks()
-                .into_iter()
-                .flatten()
-                .any(|it| ptr::eq(it, task)),
+            (None, Some(task)) => has_task(leg, task),
             (None, None) => false,
         };
         let is_timeout = error.kind() == ErrorKind::Timeout;
@@ -215,6 +218,36 @@ impl Operation for Batch {
             return error.context(cause).with_rank(peer);
         }
         error.context(title).with_rank(rank).with_peer(peer)
+    }
+
+    fn awaits(&self, number: u64, task: Option<&Task>) -> Option<Vec<Awaited>> {
+        let member = &self.member;
+        if !self.has_posted.load(Relaxed) {
+            return member.awaits_in(number, self.collective?.title(number), None);
+        }
+        let is_held = |leg: &&Leg| match task {
+            Some(task) => has_task(leg, task),
+            None => leg.tasks().is_none(),
+        };
+        let dealt = self
+            .lanes
+            .iter()
+            .filter_map(|lane| lane.legs.iter().find(is_held));
+        let held = self.lone.iter().filter(is_held).chain(dealt);
+        let awaited = held.map(|leg| member.awaits(leg.title(member), vec![leg.peer]));
+        (awaited.collect::<Option<Vec<_>>>()).filter(|all| task.is_some() || !all.is_empty())
+    }
+
+    fn trail(&self) -> Arc<Trail> {
+        let mut record = record_of(
+            self.collective
+                .map_or(Collective::SendRecv, |_| Collective::AllToAllV),
+        );
+        record.algorithm = "direct".into();
+        if let Some(leg) = self.lone.as_ref().filter(|_| self.collective.is_none()) {
+            leg.describe(&mut record);
+        }
+        self.member.trail(self.tasks(), record)
     }
 
     fn abandon(&self, _number: u64, cause: &Error) -> Result<()> {

@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Poll, ready};
 
+use jumar_hal::diagnostics::{OpType, OperationRecord};
 use jumar_hal::{ConnectionId, DataType, ErrorKind, Result, Span, Task};
 
 use super::arguments::{Transfer, Way};
@@ -93,6 +94,14 @@ impl Leg {
             Series::AllToAllV => Collective::AllToAllV.to_string(),
         };
         format!("{call} #{number} from rank {from} to rank {to}")
+    }
+
+    /// Fills in the record of a call that is this transfer alone.
+    pub(super) fn describe(&self, record: &mut OperationRecord) {
+        record.op_type = Some([OpType::Send, OpType::Recv][self.way as usize]);
+        record.spans[self.way as usize] = Some(self.span);
+        (record.dtype, record.peer) = (Some(self.dtype), self.peer);
+        record.count = self.span.len / self.dtype.size();
     }
 
     fn scope(&self, member: &Member) -> Scope {

@@ -116,9 +116,7 @@ impl Pairs {
         sorted: &Sorted<'_>,
         stream: &Stream,
     ) -> Result<Batch> {
-        if let Some(cause) = member.bootstrap.failure() {
-            return Err(cause);
-        }
+        member.begin_call()?;
         check_stream(member, stream)?;
         self.forks.retain(|(known, _)| known.is_alive());
         let index = self.forks.iter().position(|(known, _)| known.is(stream));

@@ -10,7 +10,7 @@ use super::issue::{End, Fold, Operation, Work};
 use super::{BYTES_PER_FUEL, Run, Verdict, beyond, entry, refuse, sums, unsupported};
 use crate::map::{Bytes, Die, Rights, Route};
 use crate::model::burst::{BadTransfer, Transfer};
-use crate::model::out_of_reach;
+use crate::model::{out_of_reach, rigged};
 use crate::watch::Deed;
 
 /// One die of one device.
@@ -41,7 +41,7 @@ impl<'a> Run<'a, '_> {
                     return Err(refuse(status::LOCAL_ACCESS, why));
                 }
                 self.transfer([from, to], len, reduce, peer)?;
-                self.set_flags_at(peer, set_at_peer);
+                self.set_flags_at(peer, set_at_peer)?;
             }
             Work::Sync {
                 channel,
@@ -53,7 +53,7 @@ impl<'a> Run<'a, '_> {
                 if let Some((file, id, value)) = store {
                     self.die_at(peer).registers(file)[usize::from(id)].store(value, Relaxed);
                 }
-                self.set_flags_at(peer, set_at_peer);
+                self.set_flags_at(peer, set_at_peer)?;
             }
             Work::Reduce(ref fold) => self.reduce(fold)?,
         }
@@ -85,13 +85,17 @@ impl<'a> Run<'a, '_> {
     }
 
     #[inline(always)]
-    fn set_flags_at(&mut self, peer: Site, Flags { cke, mask }: Flags) {
+    fn set_flags_at(&mut self, peer: Site, Flags { cke, mask }: Flags) -> Verdict<()> {
         if mask != 0 {
             self.shortcut.settle();
             let cell = &self.die_at(peer).cke[usize::from(cke)];
-            self.note(|| Deed::Set(self.map.flag(cell, mask.into())));
-            (self.map).change_notify(peer.device, cell, |flags| flags | u32::from(mask));
+            let (map, ends) = (self.map, [self.device, peer.device]);
+            if !map.is_rigged() || map.strike_record(ends, cell).map_err(lost)? {
+                self.note(|| Deed::Set(map.flag(cell, mask.into())));
+                map.change_notify(peer.device, cell, |flags| flags | u32::from(mask));
+            }
         }
+        Ok(())
     }
 
     #[inline(always)]
@@ -111,6 +115,17 @@ impl<'a> Run<'a, '_> {
         self.count_work(len);
         self.note(|| transfer.deed());
         match (from, to) {
+            _ if self.map.is_rigged() => {
+                self.shortcut.settle();
+                let ends = [from, to].map(|end| {
+                    if end.is_at_peer() {
+                        peer.device
+                    } else {
+                        self.device
+                    }
+                });
+                rigged::carry(self.map, self.mover, ends, transfer).map_err(lost)?;
+            }
             _ if !self.map.mode.moves_data() => {}
             (End::Memory(_) | End::PeerMemory(..), End::Slice(_)) => {
                 self.shortcut.load(source, target)
@@ -202,6 +217,10 @@ impl<'a> Run<'a, '_> {
         sums::reduce(fold, &sources, &targets)
             .ok_or_else(|| unsupported(format_args!("there is no {}", fold.reduction)))
     }
+}
+
+fn lost(why: String) -> Box<crate::model::Refusal<u16>> {
+    refuse(status::ACK_TIMEOUT, why)
 }
 
 /// `len` bytes of consecutive slices of `die`, whose id is `die_id`.

@@ -261,6 +261,14 @@ impl Run<'_, '_> {
             let is_in_loop = self.mission.instances.load(Relaxed) != 0;
             passes.then(|| Deed::Passed(self.map.flag(cell, mask).inner(is_in_loop), wait.clears))
         });
+        if !passes {
+            let awaited = self
+                .mission
+                .awaited
+                .iter()
+                .zip([self.at, wait.flags.cke.into(), mask]);
+            awaited.for_each(|(cell, word)| cell.store(word, Relaxed));
+        }
         passes
     }
 

@@ -11,7 +11,7 @@ use jumar_tables::roce::{CQE_BYTES, Cqe, Doorbell, Op, Status, Wqe};
 pub(super) use self::timed::{Requests, run_timed};
 use super::burst::Mover;
 use super::effect::{self, Effect};
-use super::{Refusal, out_of_reach, refuse};
+use super::{Refusal, out_of_reach, refuse, rigged};
 use crate::map::{Engine, EngineId, EngineKind, Map, QueuePairName, Rights, Route};
 use crate::watch::Deed;
 
@@ -125,12 +125,16 @@ fn execute<'a>(map: &'a Map, pair: &Engine, wqe: &Wqe, mover: &mut Mover<'a>) ->
             .and_then(|region| map.within(region, peer, wqe.remote_addr, len))
             .map_err(|why| there(len, &why))
     };
+    let lost = |why| refuse(Status::RetriesExhausted, why);
     let (sge, reduce) = match wqe.op {
         Op::Write(sge) | Op::Read(sge) => (sge, None),
         Op::Reduce(sge, reduction) => (sge, Some(reduction)),
         Op::AtomicWrite(value) => {
-            return remote(4, Rights::WRITE)
-                .map(|to| effect::store(map, pair, to, &[value.into()]));
+            let to = remote(4, Rights::WRITE)?;
+            if !map.is_rigged() || rigged::lands(map, [device, peer], to).map_err(lost)? {
+                effect::store(map, pair, to, &[value.into()]);
+            }
+            return Ok(());
         }
         _ => {
             return Err(refuse(
@@ -161,6 +165,23 @@ fn execute<'a>(map: &'a Map, pair: &Engine, wqe: &Wqe, mover: &mut Mover<'a>) ->
             .map_err(|why| there(len, &why))?
     };
     match effect {
+        _ if map.is_rigged() => {
+            let is_read = matches!(wqe.op, Op::Read(_));
+            let ends = if is_read {
+                [peer, device]
+            } else {
+                [device, peer]
+            };
+            rigged::apply(map, pair, mover, ends, effect).map_err(lost)?;
+            pair.count_moved(
+                Route::Roce,
+                if let Effect::Transfer(_) = effect {
+                    len
+                } else {
+                    0
+                },
+            );
+        }
         Effect::Transfer(transfer) => {
             mover.offer(transfer);
             mover.finish();

@@ -9,7 +9,7 @@ mod watched;
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-use jumar_tables::stars::{CountUpdate, Op, Sqe, error_type};
+use jumar_tables::stars::{CountUpdate, Op, Sqe, error_type, sdma_error};
 use jumar_tables::{Chip, Slot, registers};
 
 pub(super) use self::timed::run_timed;
@@ -18,7 +18,7 @@ use super::ccu::Timed;
 use super::effect::{self, Effect};
 use super::memo::{self, Action, Memo};
 use super::ub::{Bell, Turn};
-use super::{Refusal, refuse, roce, sdma};
+use super::{Refusal, refuse, rigged, roce, sdma};
 use crate::map::{BadAccess, Engine, EngineId, INTERRUPTED, Map, Register, Rights, Ring, Target};
 use crate::watch::Deed;
 
@@ -190,6 +190,16 @@ impl<'a, 'm> Queue<'a, 'm> {
                 len,
                 reduce,
             } => match sdma::prepare(self.map, self.device, [src, dst], len.into(), reduce)? {
+                (effect, route) if self.map.is_rigged() => {
+                    self.catch_up();
+                    let ends = [src, dst].map(|addr| self.map.owner_of(self.device, addr));
+                    rigged::apply(self.map, self.engine, &mut self.turn.mover, ends, effect)
+                        .map_err(|why| {
+                            refuse(Code(error_type::EXCEPTION, sdma_error::WRITE), why)
+                        })?;
+                    self.engine.count_moved(route, len.into());
+                    Step::Done
+                }
                 (Effect::Transfer(transfer), route) => common(self, Action::Move(transfer, route))?,
                 (Effect::Record(from, register), route) => {
                     self.catch_up();
@@ -323,7 +333,18 @@ impl<'a, 'm> Queue<'a, 'm> {
                 .translate(self.device, addr, len.into(), Rights::WRITE))
             .map(|(target, _)| target),
         };
+        // On the 910 family the bus error's bit of the report means a trap.
+        let failure = match self.map.chip {
+            Chip::Ascend950 => Code(error_type::BUS, 0),
+            _ => Code(error_type::EXCEPTION, 0),
+        };
         match target {
+            Ok(target) if self.map.is_rigged() => {
+                let ends = [self.device, self.map.owner_of(self.device, addr)];
+                if rigged::lands(self.map, ends, target).map_err(|why| refuse(failure, why))? {
+                    effect::store(self.map, self.engine, target, &value);
+                }
+            }
             Ok(Target::Register(Register::Notify(notify))) => {
                 let (device, value) = (notify.device, value[0] as u32 & 1);
                 return Ok(self.map.notify(notify).map(|notify| Action::Store {
@@ -334,15 +355,8 @@ impl<'a, 'm> Queue<'a, 'm> {
             }
             Ok(target) => effect::store(self.map, self.engine, target, &value),
             Err(why) => {
-                // On the 910 family that bit of the report means a trap.
-                let is_950 = self.map.chip == Chip::Ascend950;
-                let bit = if is_950 {
-                    error_type::BUS
-                } else {
-                    error_type::EXCEPTION
-                };
                 let why = format_args!("write-value cannot store {len} bytes at {addr:#x}: {why}");
-                return Err(refuse(Code(bit, 0), why));
+                return Err(refuse(failure, why));
             }
         }
         Ok(None)

@@ -15,7 +15,7 @@ use jumar_tables::{SLOT_BYTES, Slot};
 pub(super) use self::timed::{Bell, Requests};
 use super::burst::Mover;
 use super::effect::{self, Effect};
-use super::{Refusal, out_of_reach, refuse};
+use super::{Refusal, out_of_reach, refuse, rigged};
 use crate::map::{Engine, EngineId, EngineKind, Map, Rights, Route, Target};
 
 type Verdict<T> = Result<T, Box<Refusal<Status>>>;
@@ -240,7 +240,17 @@ impl<'a> Turn<'a> {
             }
         };
         let sge = sge.filter(|sge| sge.len > 0);
+        let (is_rigged, lost) = (map.is_rigged(), |why| refuse(Status::AckTimeout, why));
         match sge.map(|sge| ends.effect(&wqe, sge)).transpose()? {
+            Some(effect) if is_rigged => {
+                let is_read = matches!(wqe.op, Op::Read(_));
+                let ends = if is_read {
+                    [peer, device]
+                } else {
+                    [device, peer]
+                };
+                rigged::apply(map, jetty, &mut self.mover, ends, effect).map_err(lost)?;
+            }
             Some(Effect::Transfer(transfer)) => {
                 if !self.mover.offer(transfer) {
                     self.mover.finish();
@@ -257,7 +267,9 @@ impl<'a> Turn<'a> {
             }
             _ => {}
         }
-        if let Some((target, value)) = value {
+        if let Some((target, value)) = value
+            && (!is_rigged || rigged::lands(map, [device, peer], target).map_err(lost)?)
+        {
             self.mover.finish();
             effect::store(map, jetty, target, &value);
         }

@@ -10,6 +10,8 @@ in_both_modes! {
     each_mistake_faults_at_its_instruction,
     a_program_that_never_ends_is_stopped,
     a_dropped_channel_cuts_its_peer_off,
+    a_stalled_mission_is_named_with_its_event_bits,
+    injected_faults_strike_missions,
     random_bytes_never_crash_or_hang,
 }
 
@@ -182,6 +184,35 @@ fn a_dropped_channel_cuts_its_peer_off() -> Result<()> {
         error.to_string().contains("channel 2 leads nowhere"),
         "{error}"
     );
+    Ok(())
+}
+
+fn a_stalled_mission_is_named_with_its_event_bits() -> Result<()> {
+    let bench = Bench::new(1)?;
+    bench.machine.set_stall_patience(std::time::Duration::ZERO);
+    let code = assemble(&[set(flags(7, 0b0001)), take(flags(7, 0b1101))]);
+    let error = bench.first().attempt_for(&code, 0).unwrap_err();
+    let words = "waits for bits 0x000c of event 7 (mask 0x000d; CCU die 0, mission 3, pc 1)";
+    assert_eq!(error.kind(), ErrorKind::Deadlock);
+    assert!(error.to_string().contains(words), "{error}");
+    Ok(())
+}
+
+fn injected_faults_strike_missions() -> Result<()> {
+    let bench = Bench::new(2)?;
+    let (data, mut program) = (bench.first().upload(&[0u8; 8]), Program::default());
+    let buffer = bench.dies[1][0].upload(&[9u8; 8]);
+    let from = Place::Memory(program.memory(bench.first(), &data, 0));
+    let to = Place::PeerMemory(program.memory(&bench.dies[1][0], &buffer, 0));
+    let code = assemble(&program.copy(from, to, 8, 2).code);
+    for fault in ["flip-bit:rank=1,nth=1", "error-cqe:from=0,to=1,nth=2"] {
+        bench.machine.inject(fault.parse()?)?;
+    }
+    bench.first().attempt(&code)?;
+    assert_eq!(buffer.to_vec::<u8>()?, [0, 0, 0, 0, 0, 0, 0, 0x40]);
+    assert_eq!(context(&bench.first().attempt(&code).unwrap_err()).1, 0x500);
+    bench.first().attempt(&code)?;
+    assert_eq!(buffer.to_vec::<u8>()?, [0; 8]);
     Ok(())
 }
 

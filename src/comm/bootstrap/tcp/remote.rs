@@ -186,7 +186,15 @@ impl Bootstrap for RemoteSeat {
         Rendezvous(Venue::Branch(Arc::new(Branch::new(&self.line, members))))
     }
 
+    /// Only where the board is at hand, since it alone says at once who is absent.
+    fn identity(&self) -> Option<u64> {
+        Some(self.line.board.get()?.0.locator().identity)
+    }
+
     fn absent(&self, number: u64) -> (u64, Vec<Rank>) {
+        if let Some(board) = self.line.board.get() {
+            return board.absent(number);
+        }
         match &lock(&self.line.state).absent {
             (earliest, ranks) if *earliest <= number => (*earliest, ranks.clone()),
             _ => (number, Vec::new()),
