@@ -64,7 +64,7 @@ fn translate(error: &jumar::Error) -> Refusal {
         ErrorKind::Unsupported => (Cause::Unsupported, "EI0003: "),
         ErrorKind::Mismatch => (Cause::Invalid, "EI0005: "),
         ErrorKind::Exhausted | ErrorKind::InUse => (Cause::Exhausted, "EI0007: "),
-        ErrorKind::Timeout => (Cause::Code(HCCL_E_TIMEOUT), "EI0002: "),
+        ErrorKind::Timeout | ErrorKind::Deadlock => (Cause::Code(HCCL_E_TIMEOUT), "EI0002: "),
         ErrorKind::Fault | ErrorKind::Aborted | ErrorKind::Network => {
             (Cause::Code(HCCL_E_REMOTE), "")
         }

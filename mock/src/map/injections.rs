@@ -217,14 +217,6 @@ impl Map {
             let _ = entry.state.compare_exchange(FIRED, OVER, AcqRel, Relaxed);
         }
     }
-
-    fn offset_of(&self, notify: &NotifyCell) -> u64 {
-        let [cell, start] = [
-            (&raw const *notify).addr(),
-            (&raw const *self.header()).addr(),
-        ];
-        cell.wrapping_sub(start) as u64
-    }
 }
 
 impl InjectedFault {
