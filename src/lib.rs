@@ -31,7 +31,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use algorithms::{algorithm_named, algorithm_names};
 pub use collective::{Call, Collective};
-pub use comm::{Blocks, Communicator, Config, Rendezvous, RootInfo, Transfer, Transport, Window};
+pub use comm::{
+    Blocks, Communicator, Config, Engine, Rendezvous, RootInfo, Transfer, Transport, Window,
+};
 pub use half::{bf16, f16};
 pub use jumar_hal::{
     Buffer, Chip, DataType, Element, Error, ErrorKind, Npu, ReduceOp, Result, Slice, Stream,

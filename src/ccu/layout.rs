@@ -48,6 +48,9 @@ impl Layout {
     /// The loops of a share, of which eight fit into a die.
     pub const DEFAULT_LOOPS: u8 = (Resource::Slice.count() / SHARES / SLICES_PER_LOOP) as u8;
 
+    /// The instructions of every share.
+    pub(crate) const INSTRUCTIONS: usize = (Resource::Instruction.count() / SHARES) as usize;
+
     /// What the first [`Mesh`](super::Mesh) on idle devices gets. It needs no device.
     pub fn first(shape: Shape, loops: u8) -> Result<Self> {
         let needs = needs(loops)?;

@@ -50,6 +50,61 @@ enum Stage {
     Ready,
 }
 
+/// The shares of a mesh that has no channels yet.
+pub(crate) struct Reservation {
+    shape: Shape,
+    loops: u8,
+    shares: Vec<Share>,
+}
+
+impl Reservation {
+    pub(crate) fn new(npu: &Npu, shape: Shape, loops: u8) -> Result<Self> {
+        let needs = needs(loops)?;
+        let shares = shape.dies().map(|die| Share::reserve(npu, die, &needs));
+        let shares = shares.collect::<Result<_>>()?;
+        Ok(Self {
+            shape,
+            loops,
+            shares,
+        })
+    }
+
+    pub(crate) fn into_mesh(self, via: impl Fn(usize) -> Option<ConnectionId>) -> Result<Mesh> {
+        let Self {
+            shape,
+            loops,
+            shares,
+        } = self;
+        let mut dies = Vec::new();
+        let (mut ties, mut loopbacks) = (Vec::new(), Vec::new());
+        for (die, share) in shape.dies().zip(&shares) {
+            let own = DieLayout::new(shape.side(die), |resource| share.ids(resource));
+            loopbacks.push(Channel::loopback(share, own.channel(shape.position(die)))?);
+            for position in shape.others(die) {
+                let via = via(shape.rank_at(die, position));
+                let channel = Channel::new(share, own.channel(position), via)?;
+                ties.push(Tie {
+                    die,
+                    position,
+                    channel,
+                    stage: Stage::New,
+                });
+            }
+            dies.push(own);
+        }
+        Ok(Mesh {
+            layout: Layout { shape, loops, dies },
+            ties,
+            _loopbacks: loopbacks,
+            token: shares[0].token(shares[0].window())?,
+            shares,
+            residents: Residents::default(),
+            side_stream: None,
+            last_stream: None,
+        })
+    }
+}
+
 impl Mesh {
     /// Reserves a share with [`Layout::DEFAULT_LOOPS`], or nothing. [`connect`](Self::connect) is next.
     pub fn reserve(npu: &Npu, shape: Shape) -> Result<Self> {
@@ -64,36 +119,7 @@ impl Mesh {
         loops: u8,
         via: impl Fn(usize) -> Option<ConnectionId>,
     ) -> Result<Self> {
-        let needs = needs(loops)?;
-        let (mut shares, mut dies) = (Vec::new(), Vec::new());
-        let (mut ties, mut loopbacks) = (Vec::new(), Vec::new());
-        for die in shape.dies() {
-            let share = Share::reserve(npu, die, &needs)?;
-            let own = DieLayout::new(shape.side(die), |resource| share.ids(resource));
-            loopbacks.push(Channel::loopback(&share, own.channel(shape.position(die)))?);
-            for position in shape.others(die) {
-                let via = via(shape.rank_at(die, position));
-                let channel = Channel::new(&share, own.channel(position), via)?;
-                ties.push(Tie {
-                    die,
-                    position,
-                    channel,
-                    stage: Stage::New,
-                });
-            }
-            shares.push(share);
-            dies.push(own);
-        }
-        Ok(Self {
-            layout: Layout { shape, loops, dies },
-            ties,
-            _loopbacks: loopbacks,
-            token: shares[0].token(shares[0].window())?,
-            shares,
-            residents: Residents::default(),
-            side_stream: None,
-            last_stream: None,
-        })
+        Reservation::new(npu, shape, loops)?.into_mesh(via)
     }
 
     /// Reserves and connects the meshes of all ranks, whose devices this process has.
@@ -179,6 +205,12 @@ impl Mesh {
             None => Poll::Ready(()),
             Some(_) => Poll::Pending,
         })
+    }
+
+    /// Closes the channels to the peers. After `Ok` none touches this rank's memory through them.
+    pub(crate) fn cut_off(&mut self) -> Result<()> {
+        let closed = self.ties.iter_mut().map(|tie| tie.channel.close());
+        closed.fold(Ok(()), Result::and)
     }
 
     /// A peer that [`connect`](Self::connect) still waits for.

@@ -21,8 +21,10 @@ pub use builder::{Address, Arithmetic, Builder, Event, Function, Size, Var};
 pub use kernels::{Buffers, Kernel, Kind, Recipe, Turns};
 pub use layout::Layout;
 pub use mesh::Mesh;
+pub(crate) use mesh::Reservation;
 pub use program::{Program, Run};
 pub use residents::Place;
+pub(crate) use residents::Residents;
 pub use shape::Shape;
 
 use crate::{Error, ErrorKind};

@@ -3,7 +3,8 @@
 use std::fmt::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use jumar_tables::ccu::{Instruction, Launch, Resource, SLICE_BYTES, Split};
+use jumar_tables::ccu::{INSTRUCTION_BYTES, Instruction, Launch, Resource, SLICE_BYTES, Split};
+use serde_json::{Value, json};
 
 use super::{Builder, Layout, Place, invalid};
 use crate::{ErrorKind, Result};
@@ -164,6 +165,52 @@ impl Program {
             }
         }
         Ok(text)
+    }
+
+    /// The same as a JSON array, with an object for each die. A launch's token reads 0.
+    pub fn listing_json(&self, runs: &[Run]) -> Result<String> {
+        let run_json = |code: &Code, run: &Run| {
+            let named = code.parameters.iter().zip(&run.arguments);
+            let arguments = named.map(|((name, _), value)| json!({"name": name, "value": value}));
+            let launches = self.launches(Place::FIRST, 0, std::slice::from_ref(run))?;
+            let launches = launches.iter().map(|it| {
+                json!({"mission": it.mission, "start": it.start, "count": it.count, "arguments": it.arguments})
+            });
+            Ok(
+                json!({"arguments": Value::from_iter(arguments), "launches": Value::from_iter(launches)}),
+            )
+        };
+        let die_json = |(die, code): (u8, &Code)| {
+            let share = Resource::ALL.iter().map(|&resource| {
+                let ids = self.layout.dies[usize::from(die)].ids(resource);
+                json!({"name": resource.to_string(), "first": ids.start, "count": ids.len()})
+            });
+            let uses = (code.usage)
+                .map(|(name, need, supply)| json!({"name": name, "need": need, "supply": supply}));
+            let runs = runs.iter().filter(|run| run.die == die);
+            let runs = runs
+                .map(|run| run_json(code, run))
+                .collect::<Result<Value>>()?;
+            let (first, bytes) = self.code(die, Place::FIRST)?;
+            let program = code
+                .at(first)
+                .into_iter()
+                .zip(bytes.chunks(INSTRUCTION_BYTES));
+            let program = program.zip(first..).map(|((instruction, bytes), id)| {
+                let hex = String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}")));
+                json!({"id": id, "text": instruction.to_string(), "hex": hex})
+            });
+            Ok(json!({
+                "die": die,
+                "kernel": self.name,
+                "share": Value::from_iter(share),
+                "uses": uses,
+                "runs": runs,
+                "program": Value::from_iter(program),
+            }))
+        };
+        let dies = (0..).zip(&self.dies).map(die_json);
+        Ok(dies.collect::<Result<Value>>()?.to_string())
     }
 
     fn die(&self, die: u8) -> Result<&Code> {

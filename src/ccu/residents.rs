@@ -13,15 +13,19 @@ impl Place {
     pub const FIRST: Self = Self { offset: 0 };
 }
 
-#[derive(Debug, Default)]
-pub(super) struct Residents {
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Residents {
     /// By id, the newest last.
     programs: Vec<(u64, Range<usize>)>,
 }
 
 impl Residents {
+    pub(crate) fn len(&self) -> usize {
+        self.programs.len()
+    }
+
     /// Where program `id` lies, and whether it is new there. `len` is at most `space`.
-    pub(super) fn place(&mut self, id: u64, len: usize, space: usize) -> (Place, bool) {
+    pub(crate) fn place(&mut self, id: u64, len: usize, space: usize) -> (Place, bool) {
         let place = |start: usize| Place {
             offset: start as u16,
         };

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use jumar::mock::Mode;
 use jumar::plan::{self, CheckedPlan, LoadError, Request};
 use jumar::topology::{Preset, Topology};
-use jumar::{Chip, Collective, Config, DataType, ErrorKind, testing};
+use jumar::{Chip, Collective, Config, DataType, ErrorKind, ReduceOp, testing};
 use jumar_hal::Costs;
 
 use crate::Fault;
@@ -29,7 +29,7 @@ pub struct PlanArgs {
     /// Show what is made of a plan of your own, on this machine
     #[arg(long, value_name = "FILE", conflicts_with = "algorithm")]
     plan: Option<PathBuf>,
-    /// What runs the plan on the device
+    /// What runs the call on the device; ccu lists each die's kernel instead of a plan
     #[arg(long, value_enum, default_value_t = Engine::Stream)]
     engine: Engine,
     /// The size of a rank's larger buffer, in bytes, with K, M or G
@@ -45,6 +45,10 @@ pub struct PlanArgs {
     /// The type of the elements
     #[arg(short, long, value_name = "TYPE", default_value = "fp32", value_parser = parse_type)]
     datatype: DataType,
+    /// sum, prod, max or min; only a kernel depends on it
+    #[arg(short, long, value_name = "OP", default_value = "sum")]
+    #[arg(value_parser = |text: &str| parse_name(text, ReduceOp::ALL, ReduceOp::name))]
+    op: ReduceOp,
     /// The root, where the collective has one [default: the plan file's, else 0]
     #[arg(short, long, value_name = "RANK")]
     root: Option<usize>,
@@ -57,7 +61,7 @@ pub struct PlanArgs {
     /// Cut the data into 1 to 32 segments [default: the cheapest number]
     #[arg(long, value_name = "N")]
     segments: Option<u32>,
-    /// In text, list this rank alone [default: all of up to 16 ranks, else none]
+    /// List this rank alone [default: all of up to 16 ranks, else none; rank 0 of a kernel in text]
     #[arg(long, value_name = "RANK")]
     rank: Option<usize>,
     /// json is what `jumar check` and `jumar bench --plan` read
@@ -75,9 +79,10 @@ pub struct CheckArgs {
     file: PathBuf,
 }
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 enum Engine {
     Stream,
+    Ccu,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -110,7 +115,7 @@ pub fn run(args: &PlanArgs, out: &mut dyn Write) -> Result<()> {
             ranks - 1
         );
         ensure!(
-            args.format == Format::Text,
+            args.format == Format::Text || args.engine == Engine::Ccu,
             "--rank: JSON always has all ranks"
         );
     }
@@ -128,13 +133,19 @@ pub fn run(args: &PlanArgs, out: &mut dyn Write) -> Result<()> {
         .root
         .or(config.plans.first().map(CheckedPlan::root))
         .unwrap_or(0);
-    request.dtype = args.datatype;
+    (request.dtype, request.op) = (args.datatype, args.op);
     request.buffers = match args.buffers {
         Buffers::Plain => plan::Buffers::Plain,
         Buffers::Registered => plan::Buffers::Registered {
             in_place: args.in_place,
         },
     };
+    if args.engine == Engine::Ccu {
+        request.buffers = plan::Buffers::Registered {
+            in_place: args.in_place,
+        };
+        return write_kernels(args, &request, (&topology, &config), out);
+    }
     let plan = request
         .plan(&topology, &config)
         .map_err(|error| match error.kind() {
@@ -158,6 +169,37 @@ pub fn run(args: &PlanArgs, out: &mut dyn Write) -> Result<()> {
             .try_for_each(|line| writeln!(out, "{line}"))?;
     }
     Ok(())
+}
+
+/// A kernel has hundreds of instructions, so text lists one rank.
+fn write_kernels(
+    args: &PlanArgs,
+    request: &Request,
+    (topology, config): (&Topology, &Config),
+    out: &mut dyn Write,
+) -> Result<()> {
+    let ranks = topology.ranks();
+    if args.format == Format::Text {
+        let (kernel, runs) = request.kernel(topology, config, args.rank.unwrap_or(0))?;
+        write!(out, "{}", kernel.program().listing(&runs)?)?;
+        if args.rank.is_none() {
+            writeln!(out, "\n--rank R lists another rank's")?;
+        }
+        return Ok(());
+    }
+    let program = |rank| {
+        let (kernel, runs) = request.kernel(topology, config, rank)?;
+        let dies = kernel.program().listing_json(&runs)?;
+        Ok(format!(r#"{{"rank": {rank}, "dies": {dies}}}"#))
+    };
+    let listed = args.rank.map_or(0..ranks, |rank| rank..rank + 1);
+    let programs = listed.map(program).collect::<Result<Vec<_>>>()?.join(",\n");
+    let collective = args.collective;
+    let head = format!(r#""engine": "ccu", "collective": "{collective}", "ranks": {ranks}"#);
+    Ok(writeln!(
+        out,
+        "{{\"format_version\": 1, {head}, \"programs\": [\n{programs}\n]}}"
+    )?)
 }
 
 /// Checks a plan file.

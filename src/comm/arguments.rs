@@ -168,7 +168,7 @@ impl Caller {
         })
     }
 
-    fn facts(self, dtype: DataType, count: usize) -> Result<CallFacts> {
+    pub(super) fn facts(self, dtype: DataType, count: usize) -> Result<CallFacts> {
         let collective = self.call.collective;
         if collective.reduces() && !dtype.is_reducible() {
             let why = format_args!("{dtype} can be moved, but not reduced");

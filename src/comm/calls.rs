@@ -8,13 +8,15 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use jumar_hal::{Buffer, DataType, DeviceAddr, ErrorKind, Result, Slice, Span, Stream, StreamRef};
 
-use super::Communicator;
 use super::arguments::Caller;
+use super::ccu::{Launches, Shelf};
 use super::lower::OwnBuffers;
 use super::member::Member;
 use super::prepared::Prepared;
 use super::signature::CallFacts;
 use super::window::Registration;
+use super::{Communicator, Engine};
+use crate::ccu::Kind;
 use crate::plan::menu::{Choice, Menu, Order, Size};
 use crate::plan::{Buffers, Goal};
 use crate::{Call, Collective, ReduceOp};
@@ -30,6 +32,9 @@ struct Key {
     spans: [Span; 2],
 }
 
+/// A V form has a menu of its own, since it never runs a user's plan.
+type Menus = HashMap<(Collective, Goal, Buffers), Arc<Menu>>;
+
 #[derive(Default)]
 pub(super) struct Calls {
     /// Joining is call 0, so this is also the last call's number.
@@ -40,8 +45,9 @@ pub(super) struct Calls {
     varied: HashMap<(Key, Vec<Range<usize>>), Arc<Prepared>>,
     barrier: Option<Arc<Prepared>>,
     last_algorithm: Option<Arc<str>>,
-    /// A V form has a menu of its own, since it never runs a user's plan.
-    menus: HashMap<(Collective, Goal, Buffers), Arc<Menu>>,
+    last_kernel: Option<Kind>,
+    shelf: Shelf,
+    menus: Menus,
     /// By the address of the buffer.
     windows: HashMap<DeviceAddr, Arc<Registration>>,
     windows_opened: u32,
@@ -52,8 +58,9 @@ impl Calls {
         self.made
     }
 
-    pub(super) fn last_algorithm(&self) -> Option<&str> {
-        self.last_algorithm.as_deref()
+    /// The algorithm and the engine of the last collective.
+    pub(super) fn last_method(&self, member: &Member) -> (&str, Engine) {
+        member.method(self.last_algorithm.as_deref(), self.last_kernel)
     }
 
     /// Enqueues what `prepare` gives, whose tasks touch no buffers but `buffers`.
@@ -71,9 +78,12 @@ impl Calls {
         if address(prepared.algorithm()) != address(self.last_algorithm.as_ref()) {
             self.last_algorithm = prepared.algorithm().cloned();
         }
-        // SAFETY: the tasks come from a proved plan, on buffers of the sizes that it needs. They
+        self.last_kernel = prepared.launches().map(Launches::kind);
+        let loader =
+            (prepared.launches().and_then(Launches::arrival)).map(|_| Arc::clone(&prepared));
+        // SAFETY: the tasks come from a proved plan or a built-in kernel, on buffers of the sizes that it needs. They
         // touch a peer only inside that peer's own call, which the board has found to be the same.
-        // Calls run one at a time, and `prepared` owns the staging area, notifies and imports.
+        // Calls run one at a time, and `prepared` owns the staging area, notifies, imports and shares.
         unsafe {
             if self.last_stream.is(stream) {
                 stream.enqueue(prepared, number, buffers)?;
@@ -89,7 +99,19 @@ impl Calls {
             }
         }
         self.made = number;
+        if let Some(loader) = loader {
+            self.note_load(&loader);
+        }
         Ok(())
+    }
+
+    /// Forgets the calls whose programs may have made way for that of `loader`.
+    #[cold]
+    fn note_load(&mut self, loader: &Prepared) {
+        let arrival = loader.launches().and_then(Launches::arrival);
+        if arrival.is_some_and(|arrival| self.shelf.receive(arrival)) {
+            self.cache.retain(|_, call| call.launches().is_none());
+        }
     }
 
     #[inline]
@@ -125,8 +147,10 @@ impl Calls {
             .map(|window| window.as_ref().map(|window| window.id));
         let facts = caller(member, key.call).check(slices, ids)?;
         let prepared = self.plan(member, facts, key.own_buffers(Vec::new()), windows)?;
-        self.make_room();
-        self.cache.insert(key, Arc::clone(&prepared));
+        if prepared.launches().and_then(Launches::arrival).is_none() {
+            self.make_room();
+            self.cache.insert(key, Arc::clone(&prepared));
+        }
         Ok(prepared)
     }
 
@@ -187,17 +211,20 @@ impl Calls {
         own: OwnBuffers,
         windows: [Option<Arc<Registration>>; 2],
     ) -> Result<Arc<Prepared>> {
-        let choice = (facts.count > 0).then(|| self.choose(member, &facts));
-        Ok(Arc::new(Prepared::new(
-            member,
-            facts,
-            choice.transpose()?,
-            own,
-            windows,
-        )))
+        let Self { menus, shelf, .. } = self;
+        let mut choose = || {
+            (facts.count > 0)
+                .then(|| Self::choose(menus, member, &facts))
+                .transpose()
+        };
+        let route = match &member.ccu {
+            Some(seat) => shelf.route(seat, (&facts, member.terms.staging_bytes), choose)?,
+            None => (None, choose()?),
+        };
+        Ok(Arc::new(Prepared::new(member, facts, route, own, windows)))
     }
 
-    fn choose(&mut self, member: &Member, facts: &CallFacts) -> Result<Choice> {
+    fn choose(menus: &mut Menus, member: &Member, facts: &CallFacts) -> Result<Choice> {
         let terms = &member.terms;
         let goal = Goal {
             collective: facts.call.collective.uniform(),
@@ -213,10 +240,7 @@ impl Calls {
         if let Some(choice) = selection.written(size) {
             return choice;
         }
-        let menu = match self
-            .menus
-            .entry((facts.call.collective, goal, facts.buffers))
-        {
+        let menu = match menus.entry((facts.call.collective, goal, facts.buffers)) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => new.insert(Menu::shared(Order {
                 topology: &member.topology,
@@ -236,7 +260,7 @@ impl Calls {
         enqueue: impl FnOnce(u64, StreamRef) -> Result<()>,
     ) -> Result<()> {
         enqueue(self.made + 1, self.last_stream.clone())?;
-        self.last_algorithm = None;
+        (self.last_algorithm, self.last_kernel) = (None, None);
         (self.made, self.last_stream) = (self.made + 1, stream.downgrade());
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use jumar_hal::{ReduceOp, Result, Slice, Stream};
 
-use super::{Blocks, Communicator};
+use super::{Blocks, Communicator, Engine};
 use crate::{Call, Collective, lock};
 
 impl Communicator {
@@ -172,11 +172,19 @@ impl Communicator {
     /// without elements runs `none`.
     pub fn algorithm_for(&self, call: Call, send: Slice<'_>, recv: Slice<'_>) -> Result<String> {
         let prepared = lock(&self.calls).prepare(&self.member, call, send, recv)?;
-        Ok(prepared.algorithm().map_or("none", |name| name).into())
+        Ok(prepared.method().0.into())
     }
 
     /// The name of the algorithm of this rank's last collective, or `none` if that had no plan.
     pub fn last_algorithm(&self) -> String {
-        lock(&self.calls).last_algorithm().unwrap_or("none").into()
+        lock(&self.calls).last_method(&self.member).0.into()
+    }
+
+    /// What ran this rank's last collective: [`Engine::Ccu`], or else [`Engine::Stream`].
+    ///
+    /// Ask once its stream is synchronised. Before that, a rank may not have heard that another has
+    /// no share of the CCU. The same holds for the names of algorithms.
+    pub fn last_engine(&self) -> Engine {
+        lock(&self.calls).last_method(&self.member).1
     }
 }

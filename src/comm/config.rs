@@ -29,6 +29,8 @@ pub struct Config {
     /// Algorithms of your own. A call with a plan's collective, ranks and root runs that plan,
     /// whatever `algorithm` says. V forms do not, and subgroups inherit none.
     pub plans: Vec<CheckedPlan>,
+    /// What runs the collectives on the device.
+    pub engine: Engine,
     /// How ranks reach each other.
     pub transport: Transport,
     /// The size of the area through which plain buffers pass, piece by piece. By default 1 MiB on
@@ -38,6 +40,21 @@ pub struct Config {
     pub timeout: Duration,
     /// What reports call the communicator. By default each device numbers those that it joins.
     pub name: Option<String>,
+}
+
+/// What runs a collective on the device.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Engine {
+    /// On a chip or a simulated one, the CCU where it can serve and the model says that it is
+    /// cheaper. Streams in `fast`, and if an algorithm, segments, plans or a transport are named.
+    #[default]
+    Auto,
+    /// Plans, as tasks of streams.
+    Stream,
+    /// Kernels of the 950's CCU. A collective that none serves is refused. Barriers, sends and
+    /// receives, and the copies of a single rank, still run on streams.
+    Ccu,
 }
 
 /// Which transport a link uses.
@@ -61,6 +78,7 @@ impl Default for Config {
             dims: None,
             segments: None,
             plans: Vec::new(),
+            engine: Engine::Auto,
             transport: Transport::Auto,
             staging_bytes: None,
             timeout: DEFAULT_TIMEOUT,
@@ -93,6 +111,26 @@ impl Transport {
 }
 
 impl fmt::Display for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl Engine {
+    /// Every choice, in the order of declaration.
+    pub const ALL: &[Self] = &[Self::Auto, Self::Stream, Self::Ccu];
+
+    /// The name on the command line and in results.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Stream => "stream",
+            Self::Ccu => "ccu",
+        }
+    }
+}
+
+impl fmt::Display for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
     }

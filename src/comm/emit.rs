@@ -107,6 +107,11 @@ impl<'a> Emitter<'a> {
         Ok(())
     }
 
+    /// Adds a task that needs no link.
+    pub(super) fn push(&mut self, lane: usize, task: Task) {
+        self.run[lane].tasks.push(task);
+    }
+
     pub(super) fn wait(&mut self, peer: Rank, notify: Notify) -> Result<()> {
         self.join()?;
         let (notify, timeout) = (self.links.notify_from(peer, notify)?, self.member.timeout);

@@ -12,14 +12,14 @@ use std::task::{Poll, ready};
 use foldhash::HashMap;
 use jumar_hal::net::{Connection, ConnectionState};
 use jumar_hal::{
-    Access, Buffer, ConnectionId, DataType, DeviceAddr, ErrorKind, Exported, ImportId, NotifyId,
-    Owned, PathKind, RegionId, RemoteAddr, RemoteNotify, Result, Task,
+    Access, Buffer, ConnectionId, DataType, DeviceAddr, Error, ErrorKind, Exported, ImportId,
+    NotifyId, Owned, PathKind, RegionId, RemoteAddr, RemoteNotify, Result, Task,
 };
 
 use super::bootstrap::{Deposit, Topic};
 use super::host_reduce::HostReduce;
 use super::member::Member;
-use super::{pairs, paths};
+use super::{Transport, pairs, paths};
 use crate::plan::{Notify, Rank};
 
 /// The number of the staging area among the windows.
@@ -61,6 +61,8 @@ pub(super) struct Links {
 
 /// Tells the links between the same two ranks apart. Plans have 0.
 pub(super) type Scope = u8;
+/// The connections that the CCU's channels take their ports from.
+const CCU: Scope = Scope::MAX;
 
 /// What one peer may still have imported, and the connection that must outlast it.
 type Remains = (Option<Vec<Owned<RegionId>>>, Link);
@@ -89,6 +91,11 @@ pub(super) struct Via {
 
 fn missing<T>(found: Option<T>) -> Result<T> {
     found.ok_or_else(|| ErrorKind::Internal.because("a plan uses a link that was not set up"))
+}
+
+fn about_link(error: Error, peer: Rank) -> Error {
+    let error = error.context(format_args!("link to rank {peer}"));
+    error.with_peer(peer as usize)
 }
 
 impl Links {
@@ -185,11 +192,7 @@ impl Links {
         let mut unmet = Vec::new();
         for &need in needs.iter() {
             let (Need::Give(peer, _) | Need::Take(peer, _)) = need;
-            let about = |error: jumar_hal::Error| {
-                error
-                    .context(format_args!("link to rank {peer}"))
-                    .with_peer(peer as usize)
-            };
+            let about = |error| about_link(error, peer);
             if self.poll_need(member, need).map_err(about)?.is_pending() {
                 unmet.push(need);
             }
@@ -251,12 +254,26 @@ impl Links {
         Poll::Ready(Ok(()))
     }
 
+    /// A UB connection for a channel of the CCU.
+    pub(super) fn poll_for_ccu(
+        &mut self,
+        member: &Member,
+        peer: Rank,
+    ) -> Poll<Result<ConnectionId>> {
+        let polled = self.channel(peer, CCU).poll_connection(member, peer);
+        polled.map_err(|error| about_link(error, peer))
+    }
+
     fn poll_connection(&mut self, member: &Member, peer: Rank) -> Poll<Result<ConnectionId>> {
+        let transport = match self.scope {
+            CCU => Transport::Ub,
+            _ => member.terms.transport,
+        };
         let topic = Topic::CONNECTION.within(self.scope);
         let link = match self.connections.entry(peer) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => new.insert(Link {
-                connection: Connection::new(&member.npu, paths::choose(member, peer)?),
+                connection: Connection::new(&member.npu, paths::choose(member, transport, peer)?),
                 has_sent_record: false,
                 has_exported: false,
             }),

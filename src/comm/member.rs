@@ -8,9 +8,11 @@ use std::time::Duration;
 use jumar_hal::{ErrorKind, Npu, Result};
 
 use super::bootstrap::{Bootstrap, Rendezvous};
+use super::ccu::{Offer, Seat};
 use super::links::Links;
 use super::signature::{Signature, Terms};
-use super::{Config, Transport, paths};
+use super::{Config, Engine, Transport, paths};
+use crate::ccu::Kind;
 use crate::lock;
 use crate::plan::{Rank, Selection};
 use crate::topology::Topology;
@@ -26,6 +28,8 @@ pub(super) struct Member {
     /// Among the communicators of its device.
     pub(super) number: u32,
     pub(super) links: Mutex<Links>,
+    /// `None` if no call runs a kernel.
+    pub(super) ccu: Option<Seat>,
     pub(super) bootstrap: Box<dyn Bootstrap>,
     has_joined: AtomicBool,
     /// Keeps two streams from presenting the terms at once.
@@ -42,7 +46,8 @@ impl Member {
     ) -> Result<Self> {
         check_place(npu, topology, rank)?;
         let selection = Selection::new(config, topology)?;
-        let terms = terms(npu, topology, config, &selection)?;
+        let offer = offer(npu, topology, rank, (config, &selection))?;
+        let terms = terms(npu, topology, config, &selection, offer.is_some())?;
         paths::check(topology, &npu.info().capabilities, terms.transport, rank)?;
         let timeout = config.timeout.max(Duration::from_secs(1));
         let member = Self {
@@ -56,6 +61,7 @@ impl Member {
             number: npu.number_communicator(),
             links: Mutex::default(),
             bootstrap: rendezvous.attend(rank as Rank, topology, timeout)?,
+            ccu: offer.map(|offer| Seat::reserve(npu, offer)),
             has_joined: AtomicBool::new(false),
             joining: Mutex::new(()),
         };
@@ -65,7 +71,23 @@ impl Member {
         if let Poll::Ready(joined) = member.poll_joined() {
             joined?;
         }
+        if let Some(why) = member.ccu.as_ref().and_then(Seat::refusal) {
+            member.bootstrap.fail(&why);
+            return Err(why);
+        }
         Ok(member)
+    }
+
+    /// The algorithm and the engine of a call that was prepared with this plan and this kernel.
+    pub(super) fn method<'a>(
+        &self,
+        plan: Option<&'a str>,
+        kernel: Option<Kind>,
+    ) -> (&'a str, Engine) {
+        match kernel.filter(|_| !self.ccu.as_ref().is_some_and(Seat::is_declined)) {
+            Some(kind) => (kind.algorithm(), Engine::Ccu),
+            None => (plan.unwrap_or("none"), Engine::Stream),
+        }
     }
 
     /// Ready once the board has found that call `number` is the same on all ranks that got there.
@@ -90,6 +112,8 @@ impl Member {
 
 impl Drop for Member {
     fn drop(&mut self) {
+        // Its channels need their connections.
+        self.ccu = None;
         std::mem::take(&mut *lock(&self.links)).close(self);
     }
 }
@@ -118,7 +142,29 @@ fn check_place(npu: &Npu, topology: &Topology, rank: usize) -> Result<()> {
     Ok(())
 }
 
-fn terms(npu: &Npu, topology: &Topology, config: &Config, selection: &Selection) -> Result<Terms> {
+fn offer(
+    npu: &Npu,
+    topology: &Topology,
+    rank: usize,
+    settings: (&Config, &Selection),
+) -> Result<Option<Offer>> {
+    let info = npu.info();
+    let offer = Offer::new(topology, rank, settings, info.costs)?;
+    let has_ccu = info.capabilities.ccu_dies > 0 && info.capabilities.ub.is_some();
+    if settings.0.engine == Engine::Ccu && !has_ccu {
+        return Err(ErrorKind::Unsupported
+            .because("the CCU cannot serve: this device's backend does not drive it"));
+    }
+    Ok(offer.filter(|_| has_ccu))
+}
+
+fn terms(
+    npu: &Npu,
+    topology: &Topology,
+    config: &Config,
+    selection: &Selection,
+    has_ccu: bool,
+) -> Result<Terms> {
     let info = npu.info();
     let can_map = info.capabilities.mapped.is_some();
     let is_available = match config.transport {
@@ -138,6 +184,8 @@ fn terms(npu: &Npu, topology: &Topology, config: &Config, selection: &Selection)
         selection: selection.digest() as u32,
         transport: config.transport,
         can_map,
+        engine: config.engine,
+        has_ccu,
         staging_bytes: config.staging_bytes_on(info.costs),
         costs: info.costs,
     })

@@ -7,6 +7,7 @@
 mod arguments;
 mod bootstrap;
 mod calls;
+mod ccu;
 mod collectives;
 mod config;
 mod emit;
@@ -29,7 +30,7 @@ use jumar_hal::{Buffer, Error, ErrorKind, Npu, Result};
 
 pub use self::bootstrap::{Rendezvous, RootInfo};
 use self::calls::Calls;
-pub use self::config::{Config, Transport};
+pub use self::config::{Config, Engine, Transport};
 use self::member::Member;
 pub use self::pairs::{Blocks, Transfer};
 pub use self::window::Window;

@@ -17,12 +17,16 @@ const UB: &[LinkProtocol] = &[
     LinkProtocol::Uboe,
 ];
 
-pub(super) fn choose(member: &Member, peer: Rank) -> Result<Path> {
+pub(super) fn has_ub(link: &Link) -> bool {
+    link.is_usable() && UB.iter().any(|&one| link.protocols.contains(one))
+}
+
+pub(super) fn choose(member: &Member, transport: Transport, peer: Rank) -> Result<Path> {
     let capabilities = &member.npu.info().capabilities;
     between(
         &member.topology,
         capabilities,
-        member.terms.transport,
+        transport,
         [member.rank as usize, peer as usize],
     )
 }

@@ -8,6 +8,8 @@ use std::time::Duration;
 use jumar_hal::diagnostics::{Awaited, Trail};
 use jumar_hal::{Error, ErrorKind, Operation, Result, Task};
 
+use super::Engine;
+use super::ccu::{Launches, Seat};
 use super::links::Need;
 use super::lower::{Lanes, Lowering, OwnBuffers};
 use super::member::Member;
@@ -22,8 +24,10 @@ pub(super) struct Prepared {
     member: Arc<Member>,
     signature: Signature,
     facts: CallFacts,
-    /// `None` when there are no elements.
+    /// `None` when there are no elements, or only a kernel may run.
     choice: Option<Choice>,
+    /// It runs in place of the plan, if all ranks have a share of the CCU.
+    launches: Option<Launches>,
     own: OwnBuffers,
     _windows: [Option<Arc<Registration>>; 2],
     tasks: OnceLock<Lanes>,
@@ -43,7 +47,7 @@ impl Prepared {
     pub(super) fn new(
         member: &Arc<Member>,
         facts: CallFacts,
-        choice: Option<Choice>,
+        (launches, choice): (Option<Launches>, Option<Choice>),
         own: OwnBuffers,
         windows: [Option<Arc<Registration>>; 2],
     ) -> Self {
@@ -52,6 +56,7 @@ impl Prepared {
             signature: facts.signature(),
             facts,
             choice,
+            launches,
             own,
             _windows: windows,
             tasks: OnceLock::new(),
@@ -60,7 +65,18 @@ impl Prepared {
         }
     }
 
-    /// `None` when there are no elements.
+    #[inline]
+    pub(super) fn launches(&self) -> Option<&Launches> {
+        self.launches.as_ref()
+    }
+
+    /// The algorithm that runs, and on what.
+    pub(super) fn method(&self) -> (&str, Engine) {
+        let plan = self.algorithm().map(|name| &**name);
+        (self.member).method(plan, self.launches().map(Launches::kind))
+    }
+
+    /// The plan's, if there is one.
     #[inline]
     pub(super) fn algorithm(&self) -> Option<&Arc<str>> {
         self.choice.as_ref().map(|choice| &choice.algorithm)
@@ -78,14 +94,20 @@ impl Prepared {
             let tasks = ready!(self.poll_tasks(&mut setup.needs));
             let tasks = tasks.map_err(|error| self.explain(number, error, None))?;
             self.tasks.get_or_init(|| tasks);
-            let (rank, algorithm) = (self.member.rank, self.algorithm().map(|name| &**name));
-            tracing::debug!(rank, algorithm, "planned {}", self.signature.title(number));
+            let (rank, (algorithm, engine)) = (self.member.rank, self.method());
+            tracing::debug!(rank, algorithm, %engine, "planned {}", self.signature.title(number));
         }
         setup.agreed.remove(&number);
         Poll::Ready(Ok(()))
     }
 
     fn poll_tasks(&self, needs: &mut Option<Vec<Need>>) -> Poll<Result<Lanes>> {
+        if let (Some(launches), Some(seat), [Some(input), Some(output)]) =
+            (&self.launches, &self.member.ccu, self.own.spans)
+            && let Some(lanes) = ready!(launches.poll_tasks((&self.member, seat), [input, output]))?
+        {
+            return Poll::Ready(Ok(lanes));
+        }
         let Some(choice) = &self.choice else {
             return Poll::Ready(Ok(Lanes::default()));
         };
@@ -182,7 +204,7 @@ impl Operation for Prepared {
     fn trail(&self) -> Arc<Trail> {
         Arc::clone(self.trail.get_or_init(|| {
             let mut record = self.facts.record();
-            record.algorithm = self.algorithm().map_or("none", |name| name).into();
+            record.algorithm = self.method().0.into();
             record.spans = self.own.spans;
             self.member.trail(self.tasks(), record)
         }))
@@ -192,8 +214,10 @@ impl Operation for Prepared {
         // The cause is posted first, since peers that touch this rank afterwards will fault.
         self.member.bootstrap.fail(cause);
         let revoked = lock(&self.member.links).revoke();
+        self.member.ccu.as_ref().map_or(Ok(()), Seat::cut_off)?;
         // A peer touches the caller's buffers only if they are registered, and after this call has
-        // signalled it. All else that it can reach is kept alive by the exports themselves.
+        // signalled it, or through a channel of the CCU. All else that it can reach is kept alive by
+        // the exports themselves.
         let is_exposed = self.facts.buffers != Buffers::Plain && !self.tasks().is_empty();
         match revoked {
             Err(error) if error.kind() == ErrorKind::Unsupported && !is_exposed => Ok(()),

@@ -2,7 +2,7 @@
 
 use jumar_hal::{Costs, DataType, ReduceOp};
 
-use super::Transport;
+use super::{Engine, Transport};
 use crate::plan::Buffers;
 use crate::{Call, Collective, algorithms};
 
@@ -47,6 +47,9 @@ pub(super) struct Terms {
     pub(super) selection: u32,
     pub(super) transport: Transport,
     pub(super) can_map: bool,
+    pub(super) engine: Engine,
+    /// Whether kernels are on offer.
+    pub(super) has_ccu: bool,
     pub(super) staging_bytes: u64,
     pub(super) costs: Costs,
 }
@@ -103,11 +106,10 @@ impl Terms {
             shared_cores,
             ..
         } = self.costs;
+        let choices = self.transport as u8 | (self.engine as u8) << 4;
+        let abilities = u8::from(self.can_map) | u8::from(self.has_ccu) << 4;
         Signature([
-            pack(
-                [JOIN, algorithm, self.transport as u8, self.can_map.into()],
-                self.ranks,
-            ),
+            pack([JOIN, algorithm, choices, abilities], self.ranks),
             self.topology,
             self.staging_bytes,
             pack(
@@ -155,8 +157,12 @@ impl Signature {
                     "the algorithm",
                     named(["auto"].into_iter().chain(algorithms::spellings()), a),
                 ),
-                ("the transport", named(Transport::ALL, b)),
-                ("the mapped path", named(["unavailable", "available"], c)),
+                ("the transport", named(Transport::ALL, b & 0xf)),
+                ("the engine", named(Engine::ALL, b >> 4)),
+                (
+                    "the mapped path",
+                    named(["unavailable", "available"], c & 0xf),
+                ),
                 ("the staging area", format!("{third} bytes")),
                 (
                     "the backend's cost model",
@@ -166,6 +172,7 @@ impl Signature {
                     "the digest of the algorithm, shape, segments and plans",
                     format!("{:#010x}", fifth >> 32),
                 ),
+                ("the CCU", named(["unavailable", "available"], c >> 4)),
             ];
         }
         let place = |window: u32, offset| format!("window {window} at byte {offset}");

@@ -13,7 +13,7 @@ impl Communicator {
     /// list are matched in the order in which they are made. A group has its own calls, links and
     /// errors, and may outlive its parent.
     ///
-    /// It keeps this communicator's transport, staging size, timeout and segments, and an algorithm
+    /// It keeps this communicator's engine, transport, staging size, timeout and segments, and an algorithm
     /// that is not given by dimension.
     pub fn subgroup(&self, ranks: &[usize]) -> Result<Self> {
         let (terms, mut config) = (&self.member.terms, Config::default());
@@ -22,6 +22,7 @@ impl Communicator {
         }
         (config.segments, config.transport) = (self.member.selection.depth, terms.transport);
         (config.staging_bytes, config.timeout) = (Some(terms.staging_bytes), self.member.timeout);
+        config.engine = terms.engine;
         self.subgroup_with(ranks, &config)
     }
 

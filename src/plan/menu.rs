@@ -50,6 +50,8 @@ pub(crate) struct Choice {
     /// The most elements of each block that one run covers. Scratch holds their chunks, even
     /// when those longer than a cache line are rounded up to whole lines.
     pub(crate) piece: u64,
+    /// What the cost model expects. 0 for a plan that runs as written, which has no rival.
+    pub(crate) time_ns: f64,
 }
 
 /// The size of a call, and the room that it has.
@@ -129,7 +131,7 @@ impl Menu {
                 best = Some((rating, piece));
             }
         }
-        let ((_, index), piece) = best.ok_or_else(|| {
+        let ((time_ns, index), piece) = best.ok_or_else(|| {
             ErrorKind::Exhausted.because(format_args!(
                 "the staging area has {} bytes, and this call needs at least {least_scratch}",
                 size.scratch_bytes
@@ -140,6 +142,7 @@ impl Menu {
             algorithm: Arc::clone(&candidate.algorithm),
             plan: candidate.proved(self)?,
             piece,
+            time_ns,
         })
     }
 }

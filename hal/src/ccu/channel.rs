@@ -20,6 +20,7 @@ pub struct Channel {
     id: u16,
     /// The backend's part of the record. `None` for a loopback.
     exported: Option<Exported>,
+    is_closed: bool,
 }
 
 /// The share at the other end of a channel, whose ids become constants of programs here.
@@ -60,6 +61,7 @@ impl Channel {
             share,
             id,
             exported,
+            is_closed: false,
         })
     }
 
@@ -73,6 +75,7 @@ impl Channel {
             share,
             id,
             exported,
+            is_closed: false,
         })
     }
 
@@ -106,6 +109,9 @@ impl Channel {
                     "these {len} bytes are not the record of a channel"
                 ))
             })?;
+        if self.is_closed {
+            return Err(ErrorKind::InvalidArgument.because("the channel is closed"));
+        }
         let remote = Exported(rest.to_vec());
         (self.share.ccu()?).connect_channel(self.share.die(), self.id, &remote)?;
         Ok(Peer {
@@ -113,10 +119,22 @@ impl Channel {
             ids: header.ids.map(|[start, end]| start.get()..end.get()),
         })
     }
+
+    /// Does what dropping does, and tells whether the peer is now shut out.
+    pub fn close(&mut self) -> Result<()> {
+        if !self.is_closed {
+            (self.share.ccu()?).destroy_channel(self.share.die(), self.id)?;
+            self.is_closed = true;
+        }
+        Ok(())
+    }
 }
 
 impl Drop for Channel {
     fn drop(&mut self) {
+        if self.is_closed {
+            return;
+        }
         let (share, id) = (self.share.clone(), self.id);
         super::release(move || {
             if let Err(error) = share

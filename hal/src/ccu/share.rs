@@ -122,6 +122,13 @@ impl Share {
     /// Enqueues the same. Earlier launches of `stream` run the instructions that were there, and
     /// later ones these.
     pub fn load_in_order(&self, stream: &Stream, first: u16, code: &[u8]) -> Result<()> {
+        let (task, copy) = self.load_task(first, code)?;
+        // SAFETY: the task reads only the copy, and writes only this share's instructions.
+        unsafe { self.enqueue(stream, task, Some(copy), [None, None]) }
+    }
+
+    /// The same for an [`Operation`] of your own, which keeps the copy of `code` that the task reads.
+    pub fn load_task(&self, first: u16, code: &[u8]) -> Result<(Task, Pinned)> {
         self.check_code(first, code.len() as u64)?;
         let copy = self.npu().allocate_pinned(code.len() as u64)?;
         let (die, from) = (self.die(), copy.id().span());
@@ -130,9 +137,7 @@ impl Share {
             code.as_ptr()
                 .copy_to_nonoverlapping(copy.id().host().as_ptr(), code.len())
         };
-        let task = Task::CcuLoad { die, first, from };
-        // SAFETY: the task reads only the copy, and writes only this share's instructions.
-        unsafe { self.enqueue(stream, task, Some(copy), [None, None]) }
+        Ok((Task::CcuLoad { die, first, from }, copy))
     }
 
     /// Enqueues a launch, whose mission and range are this share's, and leases `buffers` to it.

@@ -50,6 +50,12 @@ impl Arithmetic {
         Self::new(self.output, self.op)
     }
 
+    /// Refuses what no instruction computes.
+    pub(in crate::ccu) fn check(self) -> Result<()> {
+        let (slices, set) = ([Slice::new(0, 0); 8], Flags::default());
+        self.instruction(slices, 2, Xn(0), set).map(drop)
+    }
+
     /// How often a length doubles from source to result.
     fn doublings(self) -> u32 {
         (self.output.size() / self.input.size()).max(1).ilog2()

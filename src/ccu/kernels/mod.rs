@@ -92,6 +92,15 @@ impl Kind {
         }
     }
 
+    /// The name of the algorithm whose pattern it has.
+    pub fn algorithm(self) -> &'static str {
+        match self {
+            Self::AllReduceTwoShot => "mesh-two-shot",
+            Self::AllReduceOneShot => "mesh-one-shot",
+            _ => "mesh",
+        }
+    }
+
     fn form(self, shape: Shape) -> Result<Form> {
         Ok(match (self, shape.is_grid()) {
             (Self::AllGather, false) => all_gather::LINE,
@@ -141,6 +150,60 @@ impl Recipe {
             false => Arithmetic::new(DataType::U8, ReduceOp::Sum),
         };
         Self { kind, arithmetic }
+    }
+
+    #[inline]
+    pub(crate) fn kind(self) -> Kind {
+        self.kind
+    }
+
+    /// The runs of a die on a default share, in place or not, or why there is no such kernel.
+    pub(crate) fn count_runs(
+        self,
+        shape: Shape,
+        block_bytes: u64,
+        scratch_bytes: u64,
+    ) -> Result<u64> {
+        let form = self.kind.form(shape)?;
+        self.arithmetic.check()?;
+        let (loops, count) = (
+            Layout::DEFAULT_LOOPS,
+            block_bytes / self.arithmetic.input.size(),
+        );
+        Ok(self.cut(form, shape, loops, count, Some(scratch_bytes))?.0)
+    }
+
+    /// The runs for `count` elements a block, and the elements of one. A rank that is not in place
+    /// may have no scratch memory. With any, it cuts as a rank in place does.
+    fn cut(
+        self,
+        form: Form,
+        shape: Shape,
+        loops: u8,
+        count: u64,
+        scratch_bytes: Option<u64>,
+    ) -> Result<(u64, u64)> {
+        let Arithmetic { input, output, .. } = self.arithmetic;
+        let each = match form.scratch {
+            Scratch::Input if scratch_bytes.is_some() => self.kind.blocks(shape)[0] * input.size(),
+            Scratch::Results(blocks) => blocks(shape) as u64 * output.size(),
+            Scratch::Nothing | Scratch::Input => 0,
+        };
+        let scratch_bytes = scratch_bytes.unwrap_or(0);
+        let most_bytes = Split::max_size(loops, SLICE_BYTES as u32).min(MAX_TRANSFER_BYTES);
+        let fitting = scratch_bytes.checked_div(each).unwrap_or(u64::MAX);
+        let most = fitting.min(most_bytes / output.size());
+        if most == 0 {
+            return Err(invalid(format_args!(
+                "{self} needs at least {each} bytes of scratch memory here, not {scratch_bytes}"
+            )));
+        }
+        match count.div_ceil(most) {
+            need @ ..=MAX_RUNS => Ok((need, most)),
+            need => Err(invalid(format_args!(
+                "{count} elements, {most} at a time, need {need} runs, but the limit is {MAX_RUNS}"
+            ))),
+        }
     }
 }
 
@@ -198,14 +261,10 @@ impl Kernel {
         if whole.count == 0 {
             return Ok(Vec::new());
         }
-        let most = self.most_elements(&whole, buffers.scratch.len)?;
-        let need = whole.count.div_ceil(most);
-        if need > MAX_RUNS {
-            return Err(invalid(format_args!(
-                "{} elements, {most} at a time, need {need} runs, but the limit is {MAX_RUNS}",
-                whole.count
-            )));
-        }
+        let (shape, loops) = (whole.shape, self.program.layout.loops);
+        let scratch_bytes = Some(buffers.scratch.len).filter(|&len| len > 0 || whole.is_in_place);
+        let (need, most) =
+            (self.recipe).cut(self.form, shape, loops, whole.count, scratch_bytes)?;
         let jobs = (0..need).map(|nth| whole.window(nth * most, most));
         let runs = jobs.flat_map(|job| {
             let arguments = self.form.arguments;
@@ -217,23 +276,8 @@ impl Kernel {
         Ok(runs.collect())
     }
 
-    /// The elements of a block that one run takes. It is the same on ranks in place and on others.
-    fn most_elements(&self, job: &Job, scratch_bytes: u64) -> Result<u64> {
-        let loops = self.program.layout.loops;
-        let most_bytes = Split::max_size(loops, SLICE_BYTES as u32).min(MAX_TRANSFER_BYTES);
-        let most = most_bytes / job.output_size;
-        let each = match self.form.scratch {
-            Scratch::Nothing => return Ok(most),
-            Scratch::Input if scratch_bytes == 0 && !job.is_in_place => return Ok(most),
-            Scratch::Input => self.recipe.kind.blocks(job.shape)[0] * job.input_size,
-            Scratch::Results(blocks) => blocks(job.shape) as u64 * job.output_size,
-        };
-        match scratch_bytes / each {
-            0 => Err(invalid(format_args!(
-                "{} needs at least {each} bytes of scratch memory here, not {scratch_bytes}",
-                self.recipe
-            ))),
-            fitting => Ok(fitting.min(most)),
-        }
+    /// Whether some call of it needs scratch memory.
+    pub(crate) fn has_scratch(&self) -> bool {
+        !matches!(self.form.scratch, Scratch::Nothing)
     }
 }

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::{ValueEnum, value_parser};
+use jumar::ccu::Kind;
 use jumar::plan::CheckedPlan;
 use jumar::testing::Mode;
-use jumar::{Collective, Config, DataType, ReduceOp, Transport};
+use jumar::{Collective, Config, DataType, Engine, ReduceOp, Transport};
 
 use super::case::{Case, is_batch};
 use crate::faults::FaultArgs;
@@ -91,8 +92,9 @@ pub struct BenchArgs {
     /// [default: the cheapest number]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_SEGMENTS))]
     pub(super) segments: Option<u32>,
-    /// What runs the algorithm on the device
-    #[arg(long, value_enum, default_value_t = Engine::Auto)]
+    /// What runs the algorithm on the device: auto, stream or ccu
+    #[arg(long, default_value = "auto")]
+    #[arg(value_parser = |text: &str| parse_name(text, Engine::ALL, Engine::name))]
     pub(super) engine: Engine,
     /// What the devices are
     #[arg(long, value_enum, default_value_t = Backend::Mock)]
@@ -140,12 +142,6 @@ pub struct Site {
     pub mode: Mode,
     /// Then the ranks share no clock.
     pub spans_hosts: bool,
-}
-
-#[derive(Clone, Copy, Debug, ValueEnum)]
-pub enum Engine {
-    Auto,
-    Stream,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -225,12 +221,13 @@ impl BenchArgs {
     pub(super) fn algorithms(&self) -> Result<Vec<String>> {
         let collective = self.collective;
         let has_effect = |name: &&str| !is_batch(collective) || [AUTO, PAIRWISE].contains(name);
+        let has_engine = |name: &&str| self.engine != Engine::Ccu || name.starts_with("mesh");
         let mut algorithms = Vec::<String>::new();
         for named in &self.algorithm {
             let names = match named.as_str() {
                 ALL => [AUTO]
                     .into_iter()
-                    .chain(jumar::algorithm_names())
+                    .chain(jumar::algorithm_names().filter(has_engine))
                     .filter(has_effect)
                     .collect(),
                 name => vec![name],
@@ -254,6 +251,7 @@ impl BenchArgs {
         config.algorithm = (algorithm != AUTO).then(|| algorithm.into());
         (config.dims, config.segments) = (self.machine.dims(), self.segments);
         config.plans.extend(self.checked_plan.clone());
+        config.engine = self.engine;
         config
     }
 
@@ -261,6 +259,9 @@ impl BenchArgs {
     pub(super) fn usual_config(&self) -> Config {
         let mut config = Config::default();
         config.transport = self.transport;
+        if self.engine == Engine::Stream {
+            config.engine = Engine::Stream;
+        }
         config.timeout = TIMEOUT;
         config.staging_bytes =
             (self.site.is_drop_in && self.site.mode == Mode::Fast).then_some(DROP_IN_STAGING_BYTES);
@@ -277,6 +278,11 @@ impl BenchArgs {
         if let Some(plan) = &self.checked_plan {
             crate::plan::check_ranks(plan, ranks)?;
         }
+        ensure!(
+            self.engine != Engine::Ccu || Kind::ALL.iter().any(|it| it.collective() == collective),
+            "--engine ccu: the CCU cannot serve {collective}: \
+             it has only all-reduce, all-gather, reduce-scatter and all-to-all"
+        );
         ensure!(
             root < ranks,
             "--root {root}: expected a rank from 0 to {}",

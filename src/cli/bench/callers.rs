@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use jumar::testing::{Cluster, InjectedFault, Mode};
 use jumar::topology::Topology;
-use jumar::{Config, ErrorKind, Result};
+use jumar::{Config, Engine, ErrorKind, Result};
 
 use super::args::Callers;
 use super::case::Case;
@@ -36,8 +36,8 @@ pub struct Elapsed {
 
 /// All ranks of a case, wherever they run. Each method returns when every rank has finished it.
 pub trait Team {
-    /// Makes the links by one call. Gives the algorithm that ran, or why the call is refused.
-    fn first_call(&self) -> Result<String>;
+    /// Makes the links by one call. Gives the algorithm that ran and its engine, or why the call is refused.
+    fn first_call(&self) -> Result<(String, Engine)>;
 
     /// Gives every rank the inputs of `round`, and poisons its output.
     fn load(&self, round: u64) -> Result<()>;
@@ -125,11 +125,11 @@ impl Ranks for InProcess<'_> {
 }
 
 impl Team for Local<'_> {
-    fn first_call(&self) -> Result<String> {
+    fn first_call(&self) -> Result<(String, Engine)> {
         // One end of a transfer can be refused, while others wait for it.
         let abort = |error: &_| self.cluster.ranks()[0].comm.abort(error);
         time_single(&self.parts, 1).inspect_err(abort)?;
-        Ok(self.parts[0].last_algorithm())
+        Ok(self.parts[0].last_method())
     }
 
     fn load(&self, round: u64) -> Result<()> {

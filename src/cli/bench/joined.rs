@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use jumar::mock::Machine;
-use jumar::{Communicator, Config, ErrorKind, ReduceOp, Result, Stream};
+use jumar::{Communicator, Config, Engine, ErrorKind, ReduceOp, Result, Stream};
 use nix::time::{ClockId, clock_gettime};
 
 use super::Job;
@@ -122,11 +122,11 @@ impl Ranks for Member<'_> {
 }
 
 impl Team for Joined<'_> {
-    fn first_call(&self) -> Result<String> {
+    fn first_call(&self) -> Result<(String, Engine)> {
         let caller = self.part.caller()?;
         caller.enqueue()?;
         caller.synchronize()?;
-        Ok(self.part.last_algorithm())
+        Ok(self.part.last_method())
     }
 
     fn load(&self, round: u64) -> Result<()> {

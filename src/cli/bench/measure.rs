@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use jumar::Result;
 use jumar::testing::Mode;
+use jumar::{Engine, Result};
 
 use super::callers::Team;
 
@@ -19,6 +19,7 @@ const MAX_DEVICE_CALLS: u32 = 1000;
 
 pub struct Measured {
     pub algorithm: String,
+    pub engine: Engine,
     pub iterations: u32,
     pub wall_us: f64,
     pub modelled_us: Option<f64>,
@@ -43,7 +44,7 @@ pub fn measure(
 ) -> Result<Measured> {
     let is_sim = mode != Mode::Fast;
     let moves_data = !matches!(mode, Mode::Sim { timing_only, .. } if timing_only);
-    let algorithm = team.first_call()?;
+    let (algorithm, engine) = team.first_call()?;
     if moves_data {
         team.load(0)?;
     }
@@ -72,6 +73,7 @@ pub fn measure(
     };
     Ok(Measured {
         algorithm,
+        engine,
         iterations,
         wall_us: each_us(elapsed.wall, iterations),
         // Through the drop-in, only events tell a simulation's time.

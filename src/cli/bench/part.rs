@@ -110,9 +110,9 @@ impl<'a> Part<'a> {
         self.layouts[1].blocks().enumerate().map(wrong).sum()
     }
 
-    /// The name of what the last call ran.
-    pub fn last_algorithm(&self) -> String {
-        self.comm.last_algorithm()
+    /// The name of what the last call ran, and on what.
+    pub fn last_method(&self) -> (String, jumar::Engine) {
+        (self.comm.last_algorithm(), self.comm.last_engine())
     }
 }
 

@@ -3,11 +3,12 @@
 use std::io::{self, Write};
 
 use jumar::Chip;
+use jumar::Engine;
 use jumar::testing::Mode;
 use serde_json::{Value, json};
 
 use super::Job;
-use super::args::{Backend, Buffers, Callers, Engine, Format, name_of};
+use super::args::{Backend, Buffers, Callers, Format, name_of};
 use super::case::Case;
 use super::measure::Measured;
 
@@ -120,15 +121,12 @@ impl<'a> Report<'a> {
 
     fn row_fields(&self, algorithm: &str, case: &Case, measured: &Measured) -> Fields {
         let (alg_gbps, bus_gbps) = bandwidths(case, measured);
-        let engine = match self.job.args.engine {
-            Engine::Auto | Engine::Stream => Engine::Stream,
-        };
         let mut fields = vec![
             ("bytes", json!(case.bytes())),
             ("dtype", json!(case.dtype.name())),
             ("op", json!(case.op.map(|op| op.name()))),
             ("algorithm", json!(measured.algorithm)),
-            ("engine", json!(name_of(engine))),
+            ("engine", json!(measured.engine.name())),
             ("wall_us", json!(measured.wall_us)),
             ("modelled_us", json!(measured.modelled_us)),
             ("alg_gbps", json!(alg_gbps)),
@@ -200,7 +198,10 @@ impl<'a> Report<'a> {
                 .wrong
                 .map_or("N/A".into(), |wrong| wrong.to_string()),
             &measured.iterations.to_string(),
-            &measured.algorithm,
+            &match measured.engine {
+                Engine::Ccu => format!("ccu:{}", measured.algorithm),
+                _ => measured.algorithm.clone(),
+            },
             &format!("{:.2}", measured.device_us.unwrap_or_default()),
             &format!("{:.2}", measured.wall_us),
         ];

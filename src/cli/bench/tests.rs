@@ -277,9 +277,9 @@ fn no_two_blocks_of_a_small_machine_start_with_the_same_byte() {
 struct Scripted(RefCell<Vec<String>>);
 
 impl Team for Scripted {
-    fn first_call(&self) -> jumar::Result<String> {
+    fn first_call(&self) -> jumar::Result<(String, jumar::Engine)> {
         self.0.borrow_mut().push("first".into());
-        Ok("ring".into())
+        Ok(("ring".into(), jumar::Engine::Stream))
     }
 
     fn load(&self, round: u64) -> jumar::Result<()> {
@@ -335,6 +335,7 @@ fn wrong_elements_fail_the_table_and_the_run() {
     for wrong in [3, 0] {
         let measured = Measured {
             algorithm: "ring".into(),
+            engine: jumar::Engine::Stream,
             iterations: 5,
             wall_us: 2.0,
             modelled_us: None,

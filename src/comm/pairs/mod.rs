@@ -94,6 +94,9 @@ impl Communicator {
     /// `recv` may overlap another block of either.
     pub fn all_to_all_v(&self, send: Blocks<'_>, recv: Blocks<'_>, stream: &Stream) -> Result<()> {
         let member = &self.member;
+        if let Some(seat) = &member.ccu {
+            seat.check_unforced(Collective::AllToAllV)?;
+        }
         let sorted = arguments::check_blocks(member, [send, recv])?;
         let signature = Signature::without_counts(Collective::AllToAllV, send.data.dtype());
         lock(&self.calls).enqueue_unplanned(stream, |number, earlier| {

@@ -162,6 +162,7 @@ impl CheckedPlan {
             return None;
         };
         let choice = piece_of(plan, size).map(|piece| Choice {
+            time_ns: 0.0,
             algorithm: Arc::clone(&self.name),
             plan: Arc::clone(plan),
             piece,

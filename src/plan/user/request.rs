@@ -21,6 +21,8 @@ pub struct Request {
     pub buffers: Buffers,
     /// By default `F32`.
     pub dtype: DataType,
+    /// Only a [kernel](Self::kernel) depends on it. By default the sum.
+    pub op: ReduceOp,
     /// The elements in a block.
     pub count: u64,
     /// Those of the machine that would run it, as a device's `info` gives them.
@@ -36,6 +38,7 @@ impl Request {
             root: 0,
             buffers,
             dtype: DataType::F32,
+            op: ReduceOp::Sum,
             count,
             costs,
         }
