@@ -481,3 +481,38 @@ fn injected_faults_fail_the_run_by_name() {
     }
     assert_eq!(run("single", "slow:rank=1,ms=1"), (Some(0), String::new()));
 }
+
+#[test]
+fn rows_tell_which_engine_ran() {
+    for (args, engine) in [
+        ("all-reduce --engine ccu", "ccu"),
+        (
+            "all-to-all --engine ccu --ranks 3 --callers processes --in-place",
+            "ccu",
+        ),
+        (
+            "all-gather --engine ccu --topology 950-2d --dims 3x2 --callers threads",
+            "ccu",
+        ),
+        (
+            "reduce-scatter --engine ccu --dims 2x2 --callers processes --buffers plain",
+            "ccu",
+        ),
+        ("all-reduce --mode sim --ranks 4", "ccu"),
+        ("all-reduce --mode sim --ranks 4 -o prod", "stream"),
+        ("all-reduce --mode sim --ranks 4 --engine stream", "stream"),
+        ("all-reduce", "stream"),
+    ] {
+        let json = quick(&format!("{args} -b 100 -e 200K -f 2000"));
+        assert_eq!(column(&json, "engine"), [engine; 2], "{args}");
+    }
+    for args in [
+        "barrier",
+        "all-reduce --chip 910b",
+        "all-reduce -d int64",
+        "all-gather --ranks 9",
+    ] {
+        let refusal = bench(&format!("{args} --engine ccu"), 2);
+        assert!(refusal.contains("the CCU cannot serve"), "{refusal}");
+    }
+}

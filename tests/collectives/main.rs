@@ -3,6 +3,7 @@
 mod barrier;
 mod case;
 mod costs;
+mod engines;
 mod failures;
 mod injected;
 mod kernels;

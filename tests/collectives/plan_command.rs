@@ -141,3 +141,27 @@ fn bench_runs_both_forms_and_never_a_wrong_plan() {
         assert!(message.contains(why), "{message}");
     }
 }
+
+#[test]
+fn a_kernel_is_listed_with_its_resources_and_arguments_for_each_die() {
+    let args = "reduce-scatter --engine ccu --topology 950-2d --dims 3x2 -b 6K -d int32 -o max";
+    let text = jumar(&format!("plan {args} --rank 4"), "", 0);
+    for die in 0..2 {
+        let title = format!("reduce-scatter (max of int32), rank 4 of 3x2, die {die}\n  share");
+        assert!(text.contains(&title), "{text}");
+    }
+    let json: Value = serde_json::from_str(&printed(args)).unwrap();
+    assert_eq!(json["programs"].as_array().unwrap().len(), 6);
+    let dies = json["programs"][4]["dies"].as_array().unwrap();
+    // A block has 256 elements, which the dies split 3 to 2.
+    for (die, half) in dies.iter().zip([153 * 4, 103 * 4]) {
+        let arguments = die["runs"][0]["arguments"].as_array().unwrap();
+        assert!(arguments.contains(&json!({"name": "bytes of a half", "value": half})));
+        assert_eq!(die["runs"][0]["launches"][0]["arguments"][1], 1u64 << 48);
+        let [line, hex] = ["text", "hex"].map(|key| die["program"][1][key].as_str().unwrap());
+        assert!(text.contains(line));
+        assert!(jumar(&format!("decode ccu {hex}"), "", 0).contains(line));
+    }
+    let refusal = jumar("plan broadcast --engine ccu", "", 2);
+    assert!(refusal.contains("the CCU cannot serve broadcast"));
+}

@@ -2,14 +2,14 @@
 
 use jumar::testing::{Cluster, Mode, machine_in};
 use jumar::topology::{Dims, Preset, Topology};
-use jumar::{ErrorKind, algorithm_names};
+use jumar::{Chip, Engine, ErrorKind, algorithm_names};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{RngSeed, TestRunner};
 
 use crate::case::{COLLECTIVES, Case, Trial};
 use crate::support::{Dice, assert_no_leak, config};
-use crate::varied;
+use crate::{engines, varied};
 
 const RULES: [&str; 8] = [
     "mesh", "ring", "bruck", "rhd", "nhr", "pairwise", "binomial", "tree",
@@ -21,6 +21,7 @@ struct Setting {
     shape: Vec<u32>,
     algorithm: String,
     segments: Option<u32>,
+    engine: Engine,
     staging_bytes: u64,
 }
 
@@ -43,15 +44,39 @@ fn settings() -> impl Strategy<Value = Setting> {
         segments,
         select(&[16 << 10, 1 << 20][..]),
     );
-    parts.prop_map(
-        |(preset, (shape, algorithm), segments, staging_bytes)| Setting {
+    let planned = (parts, select(&[Engine::Auto, Engine::Stream][..])).prop_map(
+        |((preset, (shape, algorithm), segments, staging_bytes), engine)| Setting {
             preset,
             shape,
             algorithm,
             segments,
+            engine,
             staging_bytes,
         },
-    )
+    );
+    prop_oneof![5 => planned, 1 => on_the_ccu()]
+}
+
+fn on_the_ccu() -> impl Strategy<Value = Setting> {
+    let mut presets = Preset::ALL.to_vec();
+    presets.retain(|preset| preset.chip() == Chip::Ascend950);
+    let line = (1..=8u32).prop_map(|ranks| vec![ranks]);
+    let shapes = prop_oneof![line, prop::collection::vec(2..=4u32, 2)];
+    let algorithms = select(&["auto", "auto", "mesh", "mesh-one-shot", "mesh-two-shot"][..]);
+    let parts = (
+        select(presets),
+        shapes,
+        algorithms,
+        select(&[1 << 10, 1 << 20][..]),
+    );
+    parts.prop_map(|(preset, shape, algorithm, staging_bytes)| Setting {
+        preset,
+        shape,
+        algorithm: algorithm.into(),
+        segments: None,
+        engine: Engine::Ccu,
+        staging_bytes,
+    })
 }
 
 /// Returns how many calls the algorithm could serve.
@@ -61,6 +86,7 @@ fn run(setting: &Setting, mode: Mode, dice: &mut Dice) -> usize {
     let config = config(|config| {
         (config.algorithm, config.dims) = (Some(setting.algorithm.clone()), Some(dims));
         (config.segments, config.staging_bytes) = (setting.segments, Some(setting.staging_bytes));
+        config.engine = setting.engine;
     });
     let cluster = Cluster::on(&machine_in(&topology, mode).unwrap(), &topology, &config).unwrap();
     let (ranks, mut served) = (topology.ranks(), 0);
@@ -80,17 +106,22 @@ fn run(setting: &Setting, mode: Mode, dice: &mut Dice) -> usize {
         refusal.is_none()
     };
     for _ in 0..3 {
-        let mut case = Case::random(ranks, dice);
+        let mut case = match setting.engine {
+            Engine::Ccu => engines::random_case(ranks, setting.shape.len() == 2, dice),
+            _ => Case::random(ranks, dice),
+        };
         case.count = dice.pick(&[case.count, case.count, case.count, 0, 1, 1500]);
         if serves(&case) {
             case.check(&cluster);
             served += 1;
         }
     }
-    if dice.below(3) == 0 && serves(&Case::new(COLLECTIVES[1], 1)) {
+    if setting.engine != Engine::Ccu && dice.below(3) == 0 && serves(&Case::new(COLLECTIVES[1], 1))
+    {
         let counts = Vec::from_iter((0..ranks).map(|_| dice.pick(&[0, 1, 7, 300])));
         varied::check_both(&cluster, &counts);
     }
+    assert_eq!(cluster.machine().report().races, 0);
     assert_no_leak(cluster);
     served
 }

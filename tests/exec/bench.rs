@@ -330,3 +330,12 @@ fn options_and_variables_that_do_not_fit_are_refused() {
     let outcome = run(mock.args(["bench", "all-to-all", "--ranks", "1024"]));
     outcome.expect(2).says("links every pair");
 }
+
+#[test]
+fn the_communicator_runs_kernels_on_a_line_and_on_a_grid() {
+    for options in ["all-to-all --in-place", "all-reduce --dims 2x2"] {
+        let options = format!("{options} --engine ccu {QUICK}");
+        let json = results(under_exec("--ranks 4", "", &options), 4, "threads");
+        assert_eq!(json["rows"][1]["engine"], "ccu");
+    }
+}
