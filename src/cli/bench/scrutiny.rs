@@ -27,7 +27,7 @@ impl<'a> Scrutiny<'a> {
 }
 
 impl Team for Scrutiny<'_> {
-    fn first_call(&self) -> Result<String> {
+    fn first_call(&self) -> Result<(String, jumar::Engine)> {
         self.checked(|| self.team.first_call())
     }
 
