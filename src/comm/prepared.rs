@@ -143,6 +143,10 @@ impl Operation for Prepared {
         self.tasks.get().map_or(0, |lanes| lanes.sides.len())
     }
 
+    fn shares_lane_notifies(&self) -> bool {
+        self.side_lanes() > 0
+    }
+
     fn side_tasks(&self, _number: u64, lane: usize, _waited: Duration) -> Result<Poll<&[Task]>> {
         let tasks = self.tasks.get().and_then(|lanes| lanes.sides.get(lane));
         Ok(Poll::Ready(tasks.map_or(&[], Vec::as_slice)))

@@ -39,6 +39,13 @@ pub trait Operation: Send + Sync {
         0
     }
 
+    /// Whether its side lanes wait for notifies that work on another stream uses too. They would
+    /// take that work's records, so it is held back until the streams that this one
+    /// [follows](crate::Stream::follow) have finished. It is asked once `admit` was ready.
+    fn shares_lane_notifies(&self) -> bool {
+        false
+    }
+
     /// Polled for each side lane on its own, `waited` after `admit` was ready. Once it is ready it
     /// stays so, with the same tasks. An error fails the stream.
     fn side_tasks(&self, _ticket: u64, _lane: usize, _waited: Duration) -> Result<Poll<&[Task]>> {

@@ -20,6 +20,8 @@ pub(super) struct Entry {
     leases: Leases,
     /// The stream's progress at which the entry has finished, once it is all submitted.
     end: u64,
+    /// Whether it waits for another stream.
+    follows: bool,
 }
 
 /// The leases of one entry. Most have two at most, and allocate nothing.
@@ -46,6 +48,8 @@ pub(super) struct Queue {
     lanes: Lanes,
     /// Tasks ever submitted.
     submitted: u64,
+    /// The progress at which the streams that this one follows have finished, or 0.
+    fence: u64,
     /// Entries ever removed.
     retired: u64,
     failure: Option<Error>,
@@ -62,6 +66,15 @@ impl Entry {
             ticket,
             leases,
             end: u64::MAX,
+            follows: false,
+        }
+    }
+
+    /// One that waits for another stream.
+    pub(super) fn following(wait: Arc<dyn Operation>) -> Self {
+        Self {
+            follows: true,
+            ..Self::new(wait, 0, Leases::Few([None, None]))
         }
     }
 }
@@ -86,6 +99,7 @@ impl Queue {
             head: Head::Unadmitted { since: None },
             lanes: Lanes::default(),
             submitted: 0,
+            fence: 0,
             retired: 0,
             failure: None,
             verdict: None,
@@ -165,6 +179,14 @@ impl Queue {
                 0
             }
         };
+        if self.fence > 0 && entry.operation.shares_lane_notifies() {
+            self.head = Head::Admitted { submitted };
+            match self.device.progress(self.stream) {
+                Ok(progress) if progress < self.fence => return Ok(false),
+                Ok(_) => self.fence = 0,
+                Err(error) => return Err(self.fail_task(error)),
+            }
+        }
         let rest = entry.operation.tasks().get(submitted..).unwrap_or_default();
         let taken = match rest {
             [] => 0,
@@ -195,6 +217,9 @@ impl Queue {
             return Ok(taken > 0);
         }
         entry.end = self.submitted;
+        if entry.follows {
+            self.fence = entry.end;
+        }
         self.fed += 1;
         self.head = Head::Unadmitted { since: None };
         Ok(true)

@@ -226,7 +226,7 @@ impl Stream {
         }
         let [record, wait] = Handover::pair(self.npu().notify()?, timeout);
         other.enqueue(record, 0, [None, None])?;
-        self.0.enqueue(wait, 0, [None, None])
+        self.0.push(Entry::following(wait))
     }
 
     /// Enqueues `operation`, and leases `buffers` until it has finished. An error means that
