@@ -39,6 +39,7 @@ fn every_printed_plan_passes_the_check() {
         "all-to-all --buffers plain --ranks 3",
         "gather -r 2 --dims 2x2",
         "barrier",
+        "all-to-all --topology 950-16 --ranks 17 --algorithm hub --mode sim -b 1K",
     ] {
         let summary = jumar("check plan.json", &printed(args), 0);
         assert!(summary.ends_with("passed\n"), "{summary}");

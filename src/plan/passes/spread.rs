@@ -65,9 +65,11 @@ fn number_lanes(moves: &mut Moves, key: impl Fn(Rank, &Move) -> Option<u64>) {
         .map(|(by, step)| (*by, key(*by, step)))
         .collect();
     let mut lane_of = |key: (Rank, Option<u64>)| {
+        // When lanes run out, none shares that of the network: the next numbering would part them.
+        let first_shared = u8::from(lanes.contains_key(&(key.0, None)));
         *lanes.entry(key).or_insert_with(|| {
             let next = used.entry(key.0).or_default();
-            std::mem::replace(next, (*next + 1) % MAX_LANES)
+            std::mem::replace(next, ((*next + 1) % MAX_LANES).max(first_shared))
         })
     };
     (keys.iter().filter(|key| key.1.is_none())).for_each(|&key| _ = lane_of(key));
