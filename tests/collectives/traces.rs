@@ -2,7 +2,7 @@
 
 use jumar::testing::{Cluster, Mode, machine_in};
 use jumar::topology::Topology;
-use jumar::{Chip, Collective, Result, Transport};
+use jumar::{Chip, Collective, Engine, Result, Transport};
 use serde_json::Value;
 
 use crate::case::Case;
@@ -10,7 +10,7 @@ use crate::simulated::machines;
 use crate::support::config;
 
 fn traced(topology: &Topology, transport: Transport, mode: Mode) -> Result<Vec<u8>> {
-    let config = config(|config| config.transport = transport);
+    let config = config(|config| (config.transport, config.engine) = (transport, Engine::Stream));
     let cluster = Cluster::on(&machine_in(topology, mode)?, topology, &config)?;
     cluster.machine().start_trace();
     Case::new(Collective::AllReduce, 3000).check(&cluster);

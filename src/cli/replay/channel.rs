@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use jumar::hal::{EventId, Owned};
 use jumar::mock::Machine;
 use jumar::topology::Topology;
-use jumar::{Call, Collective, Communicator, Config, DataType, ReduceOp, Rendezvous};
+use jumar::{Call, Collective, Communicator, Config, DataType, Engine, ReduceOp, Rendezvous};
 use jumar::{Slice, Stream, Window};
 
 use super::schedule::Request;
@@ -79,7 +79,10 @@ impl Channel {
             let (part, meeting) = (topology.subset(group)?, Rendezvous::in_process());
             for (rank, &device) in group.iter().enumerate() {
                 let npu = machine.npu(device)?;
-                let comm = Communicator::join(&npu, &part, &meeting, rank, &Config::default())?;
+                let mut config = Config::default();
+                // A kernel is simulated in pieces of 4 KiB, which workloads are too large for.
+                config.engine = Engine::Stream;
+                let comm = Communicator::join(&npu, &part, &meeting, rank, &config)?;
                 members.push(Member {
                     stream: npu.stream()?,
                     origin: npu.event()?,
