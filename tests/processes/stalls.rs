@@ -87,7 +87,7 @@ fn a_process_that_swaps_two_calls_is_named_to_all() -> Result<()> {
     let words = [
         "Deadlock, Some(2)",
         "rank 2 -> ranks 0-1, 3 -> rank 2",
-        "waits for notify",
+        "CCU die 0, mission 1",
     ];
     play(Mode::sim(0), "swap", None, &[0, 1, 2, 3], &words)
 }

@@ -9,7 +9,7 @@ use crate::ccu::{Kind, Layout};
 use crate::topology::Topology;
 
 /// What all loops of a share move at once. They then wait for it.
-const ROUND_BYTES: f64 = (Layout::DEFAULT_LOOPS as u64 * SLICE_BYTES as u64) as f64;
+const ROUND_BYTES: f64 = (Layout::DEFAULT_LOOPS as u64 * SLICE_BYTES) as f64;
 
 pub(super) struct Model {
     costs: Costs,
