@@ -424,3 +424,26 @@ fn a_kernel_that_hangs_or_is_aborted_ends_on_all_ranks_and_leaks_nothing() {
         assert_no_leak(cluster);
     }
 }
+
+#[test]
+fn a_rank_can_go_as_soon_as_its_kernel_has_finished() {
+    for (sides, seed) in [&[5][..], &[3, 2]]
+        .into_iter()
+        .flat_map(|it| (0..4).map(move |seed| (it, seed)))
+    {
+        let mode = if seed == 0 {
+            Mode::Fast
+        } else {
+            Mode::sim(seed)
+        };
+        let cluster = start(sides, mode, &on(Engine::Ccu));
+        let trial = Trial::new(&Case::new(ReduceScatter, 1100), cluster.ranks());
+        for rank in cluster.ranks() {
+            trial.enqueue(rank).unwrap();
+        }
+        for rank in cluster {
+            rank.stream.synchronize().unwrap();
+        }
+        trial.check();
+    }
+}
