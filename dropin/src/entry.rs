@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::ffi::CString;
 use std::fmt::Display;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use jumar::Chip;
@@ -102,6 +102,14 @@ pub fn warn(message: impl Display) {
         ..MAX_WARNINGS => process::say(format_args!("warning: {message}")),
         MAX_WARNINGS => process::say("warning: this process's further warnings are not shown"),
         _ => {}
+    }
+}
+
+/// Ends the drop-in's own host code in a stream. Unwinding is how that fails its stream.
+pub fn in_stream(what: &str, outcome: Result<()>) {
+    if let Err(refusal) = outcome {
+        warn(format_args!("{what} failed: {}", refusal.reason));
+        resume_unwind(Box::new(()));
     }
 }
 

@@ -1,6 +1,7 @@
 //! Every exported symbol: its parameters, its chips, its role and the function behind it.
 //!
-//! Here are those that jumar's vendor backend calls, and in `upper` those of users' programs.
+//! Here are those that jumar's vendor backend calls, in `upper` those of users' programs, in `torch`
+//! those of PyTorch, and in `refused` those that only exist.
 #![allow(unsafe_code, non_snake_case)]
 
 use jumar::Chip;
@@ -53,6 +54,7 @@ macro_rules! exports {
 
         /// Name, result, parameters and chips.
         #[cfg(test)]
+        #[allow(dead_code, reason = "no table has those of `torch`")]
         pub const SIGNATURES: &[(&str, &str, &[&str], &[Chip])] = &[
             $($((stringify!($name), "i32", &[$(stringify!($type)),*], $chips),)*)*
             $((stringify!($getter), stringify!($answer), &[$(stringify!($key_type)),*], ALL),)*
@@ -60,6 +62,8 @@ macro_rules! exports {
     };
 }
 
+mod refused;
+mod torch;
 mod upper;
 #[cfg(test)]
 pub use upper::SIGNATURES as UPPER_SIGNATURES;

@@ -11,8 +11,10 @@
 //! | `runtime` | contexts, memory, streams, notifies, events and the mapped path |
 //! | `hccp` | the network service: UB, RoCE and the CCU |
 //! | `hccl` | communicators and operators, on jumar's own |
+//! | `aclnn` | the kernels that PyTorch runs around its collectives |
 
 mod abi;
+mod aclnn;
 mod entry;
 mod exports;
 mod handles;

@@ -101,6 +101,7 @@ pub fn run(args: &ExecArgs) -> Result<u8> {
         // It would lead the vendor backend past the drop-in, perhaps to real devices.
         .env_remove("JUMAR_ASCEND_LIB_DIR")
         .env("ASCEND_HOME_PATH", home.path())
+        .env("ASCEND_OPP_PATH", home.path().join("opp"))
         .env("JUMAR_MACHINE", machine.locator())
         .env("JUMAR_RANK_TABLE", rank_table.path());
     match &topo_file {

@@ -287,6 +287,36 @@ static void clashes(void) {
     meet();
 }
 
+/* Each rank receives in the opposite order to its peer's sends. */
+static void sorted(void) {
+    int32_t values[6] = {10 + rank, 20 + rank, 30 + rank}, *data = allocate(24);
+    const uint32_t peer = rank ^ 1;
+    HcclSendRecvItem items[] = {{HCCL_SEND, data, 1, I32, peer},
+                                {HCCL_SEND, data + 1, 2, I32, peer},
+                                {HCCL_RECV, data + 3, 2, I32, peer},
+                                {HCCL_RECV, data + 5, 1, I32, peer}};
+    join();
+    upload(data, values, 24);
+    OK(HcclBatchSendRecv(items, 4, comm, stream) ?: aclrtSynchronizeStream(stream));
+    download(values, data, 24);
+    CHECK(values[3] == 20 + peer && values[4] == 30 + peer && values[5] == 10 + peer);
+    OK(aclrtFree(data));
+}
+
+/* Reads a result without synchronising. The event holds the stream, so the read is early. */
+static void haste(void) {
+    int32_t value = rank, *data = allocate(8);
+    join();
+    check_works(comm);
+    upload(data, &value, 4);
+    upload(data + 1, &value, 4);
+    meet();
+    OK(HcclAllReduce(data, data + 1, 1, I32, SUM, comm, stream));
+    aclrtMemcpy(&value, 4, data + 1, 4, ACL_MEMCPY_DEVICE_TO_HOST);
+    aclrtSynchronizeStream(stream);
+    OK(aclrtFree(data));
+}
+
 static void works(void) { join(), check_works(comm); }
 
 /* The first process dies while the ranks that it forked live on. */
@@ -304,5 +334,6 @@ int main(int argc, char **argv) {
 #define CASE(name) if (IS(argv[1], #name)) return run_ranks(argv[2], name);
     CASE(arguments) CASE(types) CASE(configs) CASE(alone) CASE(events) CASE(timing) CASE(works)
     CASE(disagreement) CASE(lateness) CASE(death) CASE(absence) CASE(clashes) CASE(orphans)
+    CASE(sorted) CASE(haste)
     return 2;
 }

@@ -100,6 +100,21 @@ fn configs_groups_and_events_keep_the_vendors_rules() {
 }
 
 #[test]
+fn the_950_pairs_a_batchs_items_by_size() {
+    RULES.run("--ranks 2", "sorted threads").expect_clean();
+}
+
+#[test]
+fn kernels_keep_stream_order_and_refuse_bad_tensors() {
+    (build("kernels").run("--ranks 1", "").expect(1))
+        .says("shape [3] does not broadcast to [2, 2]")
+        .says("several elements in one place")
+        .says("needs 28 bytes, but its allocation has 24")
+        .says("is no executor of this process, or was released")
+        .says("a kernel failed: an integer is divided by zero");
+}
+
+#[test]
 fn variables_are_checked() {
     let with = |name, value| run(RULES.on("--ranks 2", "works threads").env(name, value));
     for (name, good, bad) in [

@@ -40,6 +40,8 @@ fn the_library_exports_the_documented_functions_and_nothing_else() {
         .map(|function| function.name);
     let (mut listed, lower) = (documented("|"), BTreeSet::from_iter(measured));
     assert!(lower.is_subset(&exported()));
+    let first_calls = documented("| Kernels").into_iter();
+    listed.extend(first_calls.map(|name| name + "GetWorkspaceSize"));
     // The manual names the headers of these.
     listed.extend(lower.into_iter().filter(|name| !name.starts_with("acl")));
     assert_eq!(exported(), listed);
@@ -48,13 +50,14 @@ fn the_library_exports_the_documented_functions_and_nothing_else() {
 #[test]
 fn a_symbol_that_only_exists_is_refused_by_name() {
     let names = Vec::from_iter(documented("| Refused"));
+    let with_zero = documented("| Refused, with null");
     assert!(names.len() > 25);
     // A process shows only so many warnings.
     for names in names.chunks(15) {
         let (mut declarations, mut calls) = (String::new(), String::new());
         for name in names {
-            let code = match &**name {
-                "aclprofCreateConfig" => 0,
+            let code = match name {
+                _ if with_zero.contains(name) => 0,
                 _ if name.starts_with("Hccl") => 5,
                 _ => 207000,
             };
@@ -95,6 +98,8 @@ fn hccl_header_check(rows: &[[&str; 3]], exported: &BTreeSet<String>) -> String 
                     facts[0], facts[1]
                 )
             }
+            // The vendor's public headers have no prototype for these.
+            "name only" => continue,
             _ if exported.contains(name) => {
                 writeln!(text, "void *use_{name} = (void *){name};\n#ifdef __cplusplus\nextern \"C\"\n#endif\n{detail};").unwrap();
                 continue;

@@ -167,9 +167,20 @@ constants! {
     ACL_FLOAT16: i32 = 1;
     ACL_INT8: i32 = 2;
     ACL_INT32: i32 = 3;
+    ACL_UINT8: i32 = 4;
     ACL_INT16: i32 = 6;
+    ACL_UINT16: i32 = 7;
     ACL_UINT32: i32 = 8;
+    ACL_INT64: i32 = 9;
+    ACL_UINT64: i32 = 10;
+    ACL_DOUBLE: i32 = 11;
+    ACL_BOOL: i32 = 12;
+    ACL_COMPLEX64: i32 = 16;
+    ACL_COMPLEX128: i32 = 17;
     ACL_BF16: i32 = 27;
+    ACL_COMPLEX32: i32 = 33;
+    ACL_HIFLOAT8: i32 = 34;
+    ACL_FLOAT8_E8M0: i32 = 37;
 
     ACL_RT_CNT_NOTIFY_RECORD_SET_VALUE_MODE: i32 = 0;
     ACL_RT_CNT_NOTIFY_RECORD_ADD_MODE: i32 = 1;

@@ -3,7 +3,7 @@
 use super::*;
 use crate::abi::hccl::*;
 use crate::hccl::{self, collectives, communicators, groups, settings, transfers};
-use crate::refusal::Cause;
+use crate::runtime::options;
 
 const NO_EVENT: i32 = ACL_ERROR_RT_NO_EVENT_RESOURCE;
 
@@ -11,10 +11,17 @@ exports! {
     on ALL {
         aclrtGetDevice(out: Ptr<i32>) => contexts::get_device, Query;
         aclrtSetDeviceSatMode(mode: Enum) => devices::set_overflow_mode, SetUp(DRIVER);
+        aclGetDeviceCapability(id: u32, what: Enum, out: Ptr<i64>) => devices::capability, Query;
         aclrtSynchronizeDevice() => streams::synchronize_device, Work;
         aclrtMallocAlign32(out: Ptr<Addr>, len: u64, policy: Enum)
             => memory::allocate, SetUp(ACL_ERROR_RT_MEMORY_ALLOCATION);
         aclrtMemset(to: Addr, room: u64, value: i32, len: u64) => copies::fill, Work;
+        aclrtGetMemInfo(kind: Enum, free: Ptr<u64>, total: Ptr<u64>) => memory::usage, Query;
+
+        aclrtCtxSetSysParamOpt(option: Enum, value: i64) => options::set, Query;
+        aclrtGetSysParamOpt(option: Enum, out: Ptr<i64>) => options::get, Query;
+        aclrtSetOpExecuteTimeOut(seconds: u32) => options::set_timeout, Query;
+        aclrtSetOpWaitTimeout(seconds: u32) => options::set_timeout, Query;
 
         aclrtCreateStream(out: Ptr<Handle>)
             => streams::create_plain, SetUp(ACL_ERROR_RT_NO_STREAM_RESOURCE);
@@ -116,36 +123,4 @@ exports! {
         HcclGetErrorString(code: Enum) -> Ptr<Char> => hccl::error_string, Ptr::to(c"unknown error");
         HcclGetCommConfigCapability() -> u32 => settings::capability, 0;
     }
-}
-
-/// Symbols that programs link to, and can do without. They read no argument, so they declare none.
-macro_rules! refused {
-    ($($name:ident)*) => {$(
-        #[unsafe(no_mangle)]
-        extern "C" fn $name() -> i32 {
-            enter(stringify!($name), ALL, Query, |_| Err(not_supported()))
-        }
-    )*};
-}
-
-refused! {
-    HcclCommSuspend HcclCommResume HcclCommRegCommStateCallback HcclCommGetStatus HcclConfigGetInfo
-    HcclCommWorkingDevNicSet
-    HcclCommSetMemoryRange HcclCommUnsetMemoryRange
-    HcclCommActivateCommMemory HcclCommDeactivateCommMemory
-    HcclCommSymWinRegister HcclCommSymWinDeregister HcclCommSymWinGet
-    HcclCommRegister HcclCommDeregister HcclCommExchangeMem
-
-    aclrtGetMemInfo aclrtMemGetAllocationGranularity aclrtReserveMemAddress aclrtReleaseMemAddress
-    aclrtMallocPhysical aclrtFreePhysical aclrtMapMem aclrtUnmapMem
-    aclprofInit aclprofStart aclprofStop aclprofFinalize
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn aclprofCreateConfig() -> Addr {
-    answer("aclprofCreateConfig", Addr(0), || Err(not_supported()))
-}
-
-fn not_supported() -> crate::refusal::Refusal {
-    Cause::Unsupported.because("not supported by jumar's drop-in")
 }

@@ -1,6 +1,8 @@
 //! Sends and receives, alone and in batches.
 
-use jumar::Transfer;
+use std::cmp::Reverse;
+
+use jumar::{Chip, Transfer};
 
 use super::call::{Call, Data, Target, check_count};
 use super::groups;
@@ -143,7 +145,12 @@ pub fn batch(
     }
     let list = list.read_list("sendRecvInfo", count.into(), MAX_ITEMS)?;
     let (mut call, mut items) = (Call::open(process, comm, stream, &[])?, Vec::new());
-    for (index, item) in list.iter().enumerate().filter(|(_, item)| item.count > 0) {
+    let mut list = Vec::from_iter(list.iter().enumerate().filter(|(_, item)| item.count > 0));
+    if call.chip == Chip::Ascend950 {
+        // So items with one peer pair by size and type, and only ties by position.
+        list.sort_by_key(|(_, item)| Reverse((item.count, item.data_type)));
+    }
+    for (index, item) in list {
         let item = Item::new(&mut call, item);
         items.push(item.map_err(|it| {
             it.cause

@@ -261,11 +261,7 @@ pub fn copy_async(
         return stream.drain(Duration::MAX).and_then(|()| copy.run());
     }
     // The mock's engines reach only the memory that was pinned through their own device.
-    stream.push_host(move || {
-        if let Err(refusal) = copy.run() {
-            entry::warn(format_args!("a queued copy failed: {}", refusal.reason));
-        }
-    })
+    stream.push_host(move || entry::in_stream("a queued copy", copy.run()))
 }
 
 fn device_task(

@@ -7,7 +7,7 @@ use jumar::topology::super_device_id;
 use crate::abi::constants::*;
 use crate::abi::{Char, Enum, Ptr};
 use crate::process::Process;
-use crate::refusal::{Result, refuse};
+use crate::refusal::{Result, refuse, within};
 
 /// Bits 5 to 7 tell the kind of board, and 1 is an ordinary server.
 const MAINBOARD: i64 = 1 << 5;
@@ -59,6 +59,13 @@ pub fn attribute(process: &Process, id: u32, attribute: Enum, value: Ptr<i64>) -
         _ => refuse!(Unsupported, "the mock has no device attribute {attribute}"),
     });
     Ok(())
+}
+
+/// AI cores, vector cores and bytes of L2 cache, of which the mock has none.
+pub fn capability(process: &Process, id: u32, what: Enum, value: Ptr<i64>) -> Result<()> {
+    process.index_of(id)?;
+    within("deviceInfo", what, 0..=2)?;
+    value.write("value", 0)
 }
 
 /// Devices of different servers have no link that this call knows of.

@@ -13,11 +13,12 @@ use crate::abi::constants::*;
 use crate::abi::runtime::AclrtPtrAttributes;
 use crate::abi::{Addr, Enum, Ptr};
 use crate::process::Process;
-use crate::refusal::{Result, refuse};
+use crate::refusal::{Result, refuse, within};
 
 pub const PAGE: u64 = 4096;
 const HUGE_PAGE: u64 = 2 << 20;
 const HUGE_ABOVE: u64 = 1 << 20;
+const LAST_MEMORY_KIND: Enum = 17;
 
 /// A range of addresses that the program was given.
 pub struct Block {
@@ -220,6 +221,19 @@ fn free_block(
         None => refuse!(Invalid, "{addr:#x} did not come from {maker}, or was freed"),
     }
     runtime.blocks.remove(&addr);
+    Ok(())
+}
+
+/// Every kind of memory is the device's one, and only this process's allocations count as used.
+pub fn usage(process: &Process, kind: Enum, free: Ptr<u64>, total: Ptr<u64>) -> Result<()> {
+    let runtime = process.runtime();
+    let (context, free, total) = (runtime.current()?, free.out("free")?, total.out("total")?);
+    within("attr", kind, 0..=LAST_MEMORY_KIND)?;
+    let is_own = |it: &&Block| it.context.is(&context) && matches!(it.kind, Kind::Device(_));
+    let used = runtime.blocks.values().filter(is_own).map(|it| it.span.len);
+    let all = process.chip().limits().memory_bytes;
+    free.set(all.saturating_sub(used.sum()));
+    total.set(all);
     Ok(())
 }
 

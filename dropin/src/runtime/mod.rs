@@ -11,6 +11,7 @@ pub mod memory;
 pub mod network;
 pub mod notifies;
 pub mod offers;
+pub mod options;
 pub mod sharing;
 pub mod streams;
 
@@ -18,6 +19,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::abi::Callback;
+use crate::aclnn::Aclnn;
 use crate::handles::Table;
 use crate::hccl::Hccl;
 
@@ -31,6 +33,8 @@ pub struct Runtime {
     counts: Table<counts::Count>,
     events: Table<Arc<events::Event>>,
     pub hccl: Hccl,
+    pub aclnn: Aclnn,
+    system_options: options::SystemOptions,
     /// By the first address that the program knows.
     blocks: BTreeMap<u64, memory::Block>,
     /// By module name.

@@ -25,7 +25,14 @@ const VENDOR_NAMES: &[&str] = &[
     "libhccl.so",
     "libhcomm.so",
     "libmsprofiler.so",
+    "libopapi.so",
+    "libacl_op_compiler.so",
+    "libacl_tdt_channel.so",
+    "libge_runner.so",
+    "libgraph.so",
 ];
+/// `torch_npu` does not load without them.
+const EMPTY_FOLDERS: &[&str] = &["compiler", "opp", "runtime"];
 const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A complete folder, which no other run removes while this lives.
@@ -105,6 +112,9 @@ fn unpack(path: &Path) -> Result<()> {
             fs::write(&partial, bytes)?;
             fs::rename(&partial, file)?;
         }
+    }
+    for name in EMPTY_FOLDERS {
+        fs::create_dir_all(path.join(name))?;
     }
     for link in VENDOR_NAMES
         .iter()
