@@ -303,7 +303,7 @@ static void sorted(void) {
     OK(aclrtFree(data));
 }
 
-/* Reads a result without synchronising. The event holds the stream, so the read is early. */
+/* Reads a result without synchronising. */
 static void haste(void) {
     int32_t value = rank, *data = allocate(8);
     join();

@@ -7,6 +7,7 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 import torch_npu
+
 from calls import CALLS, Job
 
 PATIENCE = timedelta(seconds=120)
@@ -44,7 +45,7 @@ def compare() -> None:
 
 def skip() -> None:
     """The last rank leaves out the second all-reduce."""
-    tensor = torch.ones(4).npu()
+    tensor = torch.ones(4).to("npu")
     dist.all_reduce(tensor)
     if dist.get_rank() != dist.get_world_size() - 1:
         dist.all_reduce(tensor)
@@ -53,7 +54,7 @@ def skip() -> None:
 
 
 def compute() -> None:
-    say(f"passed with {torch.ones(4).npu().sin().cpu()}")
+    say(f"passed with {torch.ones(4, device='npu').sin().cpu()}")
 
 
 if __name__ == "__main__":
