@@ -159,7 +159,8 @@ fn sigkill_leaves_no_process_no_memory_and_no_file_but_the_cache() {
     let [kept] = &entries(&home.path().join(".cache/jumar"))[..] else {
         panic!("not one folder")
     };
-    assert_eq!(entries(kept), [kept.join("include"), kept.join("lib64")]);
+    let folders = ["compiler", "include", "lib64", "opp", "runtime"];
+    assert_eq!(entries(kept), folders.map(|name| kept.join(name)));
 }
 
 #[test]

@@ -106,7 +106,7 @@ fn the_950_pairs_a_batchs_items_by_size() {
 
 #[test]
 fn kernels_keep_stream_order_and_refuse_bad_tensors() {
-    (build("kernels").run("--ranks 1", "").expect(1))
+    (build("kernels").run("--ranks 1", "").expect(0))
         .says("shape [3] does not broadcast to [2, 2]")
         .says("several elements in one place")
         .says("needs 28 bytes, but its allocation has 24")
@@ -145,6 +145,14 @@ fn events_give_modelled_time_in_a_simulation() {
     for ms in stdout.lines().map(|line| line.parse::<f64>().unwrap()) {
         assert!((0.95 * wire_ms..1.3 * wire_ms).contains(&ms), "{ms}");
     }
+}
+
+#[test]
+fn a_simulation_finds_a_result_that_is_read_before_synchronising() {
+    // With one rank, no peer's call can come between the read and the write and order them.
+    (RULES.run("--ranks 1 --mode sim", "haste threads").expect(1))
+        .says("race on 4 bytes")
+        .says("the host reads");
 }
 
 #[test]

@@ -209,5 +209,6 @@ def kernels(job: Job) -> list[Tensor]:
     results[-1][0, 1:3].fill_(source[3, 4])
     results.append(torch.ones(2, 3, dtype=torch.int32, device=job.device))
     results += [job.data()[:, 1::2].sum(), job.data(dtype=torch.int32).sum()]
+    results += [source + source[1], source + 2, source.clone().add_(source[0]).add_(0.1)]
     pinned = source.cpu() if job.device == "cpu" else source.cpu().pin_memory()
     return [*results, pinned.to(job.device, non_blocking=True), source[1:] > source[0]]

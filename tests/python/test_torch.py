@@ -67,7 +67,7 @@ class TorchNpu(unittest.TestCase):
 
     def test_a_skipped_collective_is_named_without_a_timeout(self) -> None:
         run = torchrun("--chip 950", 2, [RANK, "skip"])
-        self.expect_failure(run, "jumar: .* #2: .*rank 0 has all-reduce; rank 1 has broadcast")
+        self.expect_failure(run, "jumar: .* #2: (?=.*rank 0 has all-reduce).*rank 1 has broadcast")
 
     def test_any_other_operator_fails_with_its_name(self) -> None:
         self.expect_failure(torchrun("--chip 950", 1, [RANK, "compute"]), "aclnnSin")

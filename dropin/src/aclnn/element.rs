@@ -31,6 +31,7 @@ pub enum Number {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operator {
+    Add,
     Multiply,
     Divide,
     DivideTruncating,
@@ -142,8 +143,9 @@ impl Number {
 impl Operator {
     /// The result for an element of type `to`.
     pub fn apply(self, left: Number, right: Number, to: Element) -> Result<Number> {
-        if let (Number::Int(left), Number::Int(right)) = (left, right) {
+        if let (Number::Int(left), Number::Int(right), false) = (left, right, to.is_float()) {
             return Ok(Number::Int(match self {
+                Self::Add => left.wrapping_add(right),
                 Self::Multiply => left.wrapping_mul(right),
                 Self::Greater => (left > right).into(),
                 _ if right == 0 => refuse!(Invalid, "an integer is divided by zero"),
@@ -157,6 +159,7 @@ impl Operator {
         };
         let (left, right) = (round(left), round(right));
         Ok(match self {
+            Self::Add => Number::Float(left + right),
             Self::Multiply => Number::Float(left * right),
             Self::Divide => Number::Float(left / right),
             Self::DivideTruncating => Number::Float(round(Number::Float(left / right)).trunc()),

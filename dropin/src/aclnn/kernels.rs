@@ -76,12 +76,29 @@ impl Aclnn {
     }
 
     fn update(&self, to: Handle, operator: Operator, other: Handle) -> Result<Vec<Step>> {
-        let (to, other) = (self.tensor(to)?, self.source(other)?);
-        if !to.element.is_float() && (other.is_float() || operator == Operator::Divide) {
-            refuse!(Invalid, "the result is a float, but self holds integers");
+        self.combine(to, operator, other, to)
+    }
+
+    fn combine(
+        &self,
+        left: Handle,
+        operator: Operator,
+        right: Handle,
+        to: Handle,
+    ) -> Result<Vec<Step>> {
+        let (left, right, to) = (self.source(left)?, self.source(right)?, self.tensor(to)?);
+        let is_float = match operator {
+            Operator::Divide => true,
+            Operator::Greater => false,
+            _ => left.is_float() || right.is_float(),
+        };
+        if is_float && !to.element.is_float() {
+            refuse!(
+                Invalid,
+                "the result is a float, but its tensor holds integers"
+            );
         }
-        let from = Source::Tensor(to.clone());
-        Ok(vec![Step::new(to, from, Some((operator, other)))?])
+        Ok(vec![Step::new(to, left, Some((operator, right)))?])
     }
 }
 
@@ -100,6 +117,23 @@ pub fn one(all: &Aclnn, to: Handle) -> Result<Vec<Step>> {
 pub fn cast(all: &Aclnn, from: Handle, dtype: Enum, to: Handle) -> Result<Vec<Step>> {
     all.typed(to, dtype)?;
     assign(all, to, from)
+}
+
+pub fn add(
+    all: &Aclnn,
+    left: Handle,
+    right: Handle,
+    scale: Handle,
+    to: Handle,
+) -> Result<Vec<Step>> {
+    if ![Number::Int(1), Number::Float(1.0)].contains(all.scalars.get(scale)?) {
+        refuse!(Unsupported, "the mock adds only with an alpha of 1");
+    }
+    all.combine(left, Operator::Add, right, to)
+}
+
+pub fn add_in_place(all: &Aclnn, to: Handle, other: Handle, scale: Handle) -> Result<Vec<Step>> {
+    add(all, to, other, scale, to)
 }
 
 pub fn multiply(all: &Aclnn, to: Handle, other: Handle) -> Result<Vec<Step>> {
@@ -145,8 +179,7 @@ pub fn sum(
 }
 
 pub fn greater(all: &Aclnn, left: Handle, right: Handle, to: Handle) -> Result<Vec<Step>> {
-    let with = Some((Operator::Greater, all.source(right)?));
-    Ok(vec![Step::new(all.tensor(to)?, all.source(left)?, with)?])
+    all.combine(left, Operator::Greater, right, to)
 }
 
 /// Copies `from` to as many places of `to`.

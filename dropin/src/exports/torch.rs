@@ -65,6 +65,10 @@ kernels! {
     aclnnCast(from: Handle, dtype: Enum, to: Handle) => cast;
     aclnnCat(parts: Handle, axis: i64, to: Handle) => concatenate;
     aclnnConstantPadNd(from: Handle, widths: Handle, value: Handle, to: Handle) => pad;
+    aclnnAdd(left: Handle, right: Handle, scale: Handle, to: Handle) => add;
+    aclnnAdds(left: Handle, right: Handle, scale: Handle, to: Handle) => add;
+    aclnnInplaceAdd(to: Handle, other: Handle, scale: Handle) => add_in_place;
+    aclnnInplaceAdds(to: Handle, other: Handle, scale: Handle) => add_in_place;
     aclnnInplaceMul(to: Handle, other: Handle) => multiply;
     aclnnInplaceMuls(to: Handle, other: Handle) => multiply;
     aclnnInplaceDiv(to: Handle, other: Handle) => divide;
