@@ -310,10 +310,12 @@ static void haste(void) {
     check_works(comm);
     upload(data, &value, 4);
     upload(data + 1, &value, 4);
-    meet();
-    OK(HcclAllReduce(data, data + 1, 1, I32, SUM, comm, stream));
-    aclrtMemcpy(&value, 4, data + 1, 4, ACL_MEMCPY_DEVICE_TO_HOST);
-    aclrtSynchronizeStream(stream);
+    /* A poll in the background can happen to order one read, but not them all. */
+    for (int round = 0; round < 100; round++) {
+        OK(HcclAllReduce(data, data + 1, 1, I32, SUM, comm, stream));
+        aclrtMemcpy(&value, 4, data + 1, 4, ACL_MEMCPY_DEVICE_TO_HOST);
+        if (aclrtSynchronizeStream(stream)) break;
+    }
     OK(aclrtFree(data));
 }
 
