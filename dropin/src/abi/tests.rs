@@ -171,7 +171,7 @@ fn the_upper_exports_take_parameters_of_the_measured_widths() {
             .map(|it| is_wide(it, &wide));
         let ours = parameters
             .iter()
-            .map(|it| is_wide(it, &["Ptr", "Addr", "Handle", "u64"]));
+            .map(|it| is_wide(it, &["Ptr", "Addr", "Handle", "u64", "i64"]));
         assert!(measured.eq(ours), "{prototype}: {parameters:?}");
     }
 }
