@@ -195,7 +195,7 @@ impl<'a> Emitter<'a> {
             }
             (Some(reduction), Place::Remote(..)) => {
                 return Err(ErrorKind::Unsupported
-                    .because(format_args!("this link cannot write with {reduction}")));
+                    .because(format_args!("the plan reduces into a peer's memory, which this link cannot with {reduction}; have the owner of the destination issue the reduce")));
             }
         }
         Ok(())

@@ -10,7 +10,7 @@ use jumar_hal::{Costs, Error, ErrorKind, Result};
 
 use super::cost::{Floor, Load};
 use super::passes::{self, Signalling, Tuning};
-use super::{Buffers, Goal, Plan, Routes, Selection, check};
+use super::{Buffers, Goal, MAX_RANKS, Plan, Routes, Selection, check};
 use crate::algorithms::{Algorithm, MAX_MOVES, Sketch, Unfit, Wanted};
 use crate::topology::Topology;
 use crate::{Collective, lock};
@@ -127,6 +127,8 @@ impl Menu {
                 continue;
             };
             let rating = (time_ns(*load, size.count.div_ceil(piece)), index);
+            let (algorithm, tuning) = (&*candidate.algorithm, candidate.tuning);
+            tracing::debug!(algorithm, ?tuning, piece, ns = rating.0, "rated a plan");
             if best.is_none_or(|(best, _)| rating < best) {
                 best = Some((rating, piece));
             }
@@ -163,11 +165,17 @@ impl Order<'_> {
         if let Some(own) = self.selection.plans.first() {
             return Ok(vec![own.sketch(self.selection.depth)?]);
         }
+        if self.goal.ranks > MAX_RANKS {
+            let ranks = self.goal.ranks;
+            return Err(ErrorKind::Unsupported.because(format_args!(
+                "a collective has at most {MAX_RANKS} ranks, not {ranks}"
+            )));
+        }
         let (wanted, is_chip) = (&self.selection.wanted, self.costs.shared_cores.is_none());
         let mut algorithms = wanted.algorithms();
         algorithms.retain(|algorithm| is_chip || *wanted != Wanted::Any || algorithm.suits_a_cpu());
         // On a chip many moves can pay, where they keep data off slow links.
-        let least = if is_chip { MOVES_PER_CHOICE / 3 } else { 0 };
+        let least = if is_chip { MOVES_PER_CHOICE / 8 } else { 0 };
         let lean = (LEAN_MOVES_PER_RANK * self.goal.ranks as usize).clamp(least, MAX_MOVES);
         let mut excuse = Unfit::Collective;
         for max_moves in [lean, MAX_MOVES] {
@@ -200,14 +208,14 @@ impl Order<'_> {
             _ => format!("; these can: {}", able.join(", ")),
         };
         let name = match &self.selection.wanted {
-            Wanted::Any => "an algorithm".into(),
-            wanted => wanted.name(),
+            Wanted::Any => "no algorithm can".into(),
+            wanted => format!("{} cannot", wanted.name()),
         };
         let Goal {
             collective, ranks, ..
         } = self.goal;
         ErrorKind::Unsupported.because(format_args!(
-            "{name} cannot serve {collective} on {ranks} ranks: {excuse}{instead}"
+            "{name} serve {collective} on {ranks} ranks: {excuse}{instead}"
         ))
     }
 

@@ -211,7 +211,8 @@ fn faults_are_named_by_the_users_step_and_chunk() {
             |plan| plan.reduce(1, Input.at(0, 1), Output.at(1, 1)),
             Property::Correct,
             Some(Output.at(1, 1)),
-            "after rank 1, step 4, output chunk 1 of rank 1 has the input of rank 0 once too often",
+            "rank 1, step 4 adds what rank 0, step 0 has taken from input chunk 1 of rank 0 already, \
+             so output chunk 1 of rank 1 has the input of rank 0 too often",
         ),
         (
             |plan| plan.copy(1, Output.at(0, 0), Output.at(1, 1)),
@@ -252,6 +253,35 @@ fn faults_are_named_by_the_users_step_and_chunk() {
 }
 
 #[test]
+fn a_wrong_sum_is_traced_to_the_step_at_fault() {
+    // Ranks 1 to 3 each add what their left neighbour has, and rank 3 hands the sum out.
+    let chain = |reduces_of_rank_2| {
+        let mut plan = Builder::new("chain", Collective::AllReduce, 4);
+        (0..4).for_each(|rank| plan.copy(rank, Input.at(rank, 0), Output.at(rank, 0)));
+        for rank in 1..4 {
+            plan.next_step();
+            for _ in 0..if rank == 2 { reduces_of_rank_2 } else { 1 } {
+                plan.reduce(rank, Output.at(rank - 1, 0), Output.at(rank, 0));
+            }
+        }
+        plan.next_step();
+        (0..3).for_each(|rank| plan.copy(rank, Output.at(3, 0), Output.at(rank, 0)));
+        plan.check().map_err(|fault| fault.to_string())
+    };
+    assert!(chain(1).is_ok());
+    assert_eq!(
+        chain(2).unwrap_err(),
+        "rank 2, step 2 adds what rank 2, step 2 has taken from output chunk 0 of rank 1 already, \
+         so output chunk 0 of rank 0 has the inputs of ranks 0-1 too often"
+    );
+    assert_eq!(
+        chain(0).unwrap_err(),
+        "output chunk 0 of rank 0 lacks the inputs of ranks 0-1: input chunk 0 of rank 0 gets no \
+         further than output chunk 0 of rank 1, in rank 1, step 1"
+    );
+}
+
+#[test]
 fn a_barrier_must_let_all_meet() {
     let mut plan = Builder::new("meet", Collective::Barrier, 2);
     plan.signal(0, 1);
@@ -278,7 +308,7 @@ fn sizes_past_the_limits_are_refused() {
     for (plan, message) in [
         (
             gather(0),
-            "ranks: found 0, expected an integer from 1 to 8192",
+            "ranks: found 0, expected an integer from 1 to 16384",
         ),
         (
             gather(2).root(2),
@@ -356,7 +386,7 @@ fn malformed_files_are_refused_by_line_or_key() {
             "\"ranks\": 2",
             "\"ranks\": 99999",
             "ranks",
-            "from 1 to 8192",
+            "from 1 to 16384",
         ),
         (
             "\"ranks\": 2",

@@ -111,7 +111,8 @@ impl<'a> Report<'a> {
 
     pub fn write_table(&self, out: &mut impl Write) -> Result<()> {
         let (policy, layers, chip, ranks) = (self.policy, self.layers, self.chip, self.ranks);
-        write!(out, "{policy}, {layers} layers, on {ranks} x {chip}")?;
+        let plural = if layers == 1 { "" } else { "s" };
+        write!(out, "{policy}, {layers} layer{plural}, on {ranks} x {chip}")?;
         if self.stage_ranks != ranks {
             write!(out, ": one pipeline stage of {} ranks", self.stage_ranks)?;
         }

@@ -3,6 +3,7 @@
 //! The safe API rests on this: no plan runs unproved. The checker runs the ranks' programs in one
 //! order that their notifies allow, with vector clocks for what holds in every such order.
 
+mod blame;
 mod effort;
 mod order;
 #[cfg(test)]
@@ -305,12 +306,10 @@ impl Form<'_> {
             ));
         }
         let size = layout.chunks(end.area).unwrap_or(self.plan.scratch_chunks);
-        if end.len == 0
-            || end
-                .first
-                .checked_add(end.len)
-                .is_none_or(|last| last > size)
-        {
+        if end.len == 0 {
+            return Some("a move needs at least one chunk".into());
+        }
+        if (end.first.checked_add(end.len)).is_none_or(|last| last > size) {
             return Some(format!("{end} must lie within the {size} that there are"));
         }
         if self.buffers == Buffers::Plain && end.rank != rank && end.area != Area::Scratch {

@@ -183,12 +183,14 @@ fn reducing_into_what_was_never_written_is_caught() {
 
 #[test]
 fn a_dropped_or_doubled_reduce_names_its_rank() {
-    let lacks = "after rank 0, step 1, output chunks 0..2 of rank 0 lacks the input of rank 1";
+    let lacks = "after rank 0, step 1, output chunks 0..2 of rank 0 lacks the input of rank 1: \
+                 no step passes input chunk 0 of rank 1 on";
     assert_caught(Property::Correct, lacks, |programs| {
         _ = programs[0].remove(2)
     });
     let twice =
-        "after rank 0, step 3, output chunks 0..2 of rank 0 has the input of rank 1 once too often";
+        "rank 0, step 3 adds what rank 0, step 2 has taken from input chunk 0 of rank 1 already, \
+         so output chunks 0..2 of rank 0 has the input of rank 1 too often";
     assert_caught(Property::Correct, twice, |programs| {
         let reduce = programs[0][2];
         programs[0].insert(2, reduce);

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use rangemap::RangeMap;
 
+use super::blame::History;
 use super::{At, Effort, Property, Verdict};
 use crate::Collective;
 use crate::plan::{Area, Chunks, Layout, Move, Rank, clip};
@@ -22,13 +23,13 @@ struct Value {
 }
 
 /// One segment of every buffer.
-struct Memory {
+struct Memory<'a> {
     layout: Layout,
     in_place: bool,
     /// The weights of all ranks, added.
     everyone: u64,
-    /// The moves into outputs so far, for messages.
-    writes: Vec<(At, Chunks)>,
+    /// For messages.
+    history: History<'a>,
     /// Three areas a rank. Where nothing was written there is a gap.
     areas: Vec<RangeMap<u32, Value>>,
 }
@@ -72,9 +73,9 @@ pub(super) fn check(
         .iter()
         .for_each(|made| by_segment[usize::from(made.1.segment)].push(made));
     for (segment, moves) in by_segment.into_iter().enumerate() {
-        let mut memory = Memory::with_inputs(layout, in_place);
-        let verdict = (moves.into_iter())
-            .try_for_each(|&(at, step)| memory.run(at, step, &mut effort))
+        let mut memory = Memory::with_inputs(layout, in_place, &moves);
+        let verdict = (moves.iter())
+            .try_for_each(|&&(at, step)| memory.run(at, step, &mut effort))
             .and_then(|()| (0..layout.goal.ranks).try_for_each(|rank| memory.check_output(rank)));
         verdict.map_err(|mut violation| {
             if layout.segments > 1 {
@@ -86,15 +87,15 @@ pub(super) fn check(
     Ok(())
 }
 
-impl Memory {
-    fn with_inputs(layout: Layout, in_place: bool) -> Self {
+impl<'a> Memory<'a> {
+    fn with_inputs(layout: Layout, in_place: bool, moves: &'a [&'a (At, Move)]) -> Self {
         let goal = layout.goal;
         let mut memory = Self {
             layout,
             in_place,
             everyone: (0..goal.ranks).map(weight_of).fold(0, u64::wrapping_add),
             areas: vec![RangeMap::new(); 3 * goal.ranks as usize],
-            writes: Vec::new(),
+            history: History { layout, in_place, moves },
         };
         for rank in (0..goal.ranks).filter(|&rank| goal.has(rank, Area::Input)) {
             let value = match goal.collective {
@@ -176,9 +177,6 @@ impl Memory {
                 .or_else(|gap| Property::Initialised.fails_at(at, gap, unwritten(gap)))?;
             effort.spend(at, parts.len() - 1, 0).map(|()| parts)
         };
-        if step.to.area == Area::Output {
-            self.writes.push((at, step.to));
-        }
         for (part, value) in read(self, step.from)? {
             let to = step.to.part(part);
             let value = value.moved(i64::from(step.to.first) - i64::from(step.from.first));
@@ -222,28 +220,19 @@ impl Memory {
             return Ok(());
         };
         let output = output.part(part);
-        let rank_of = |weight| (0..self.layout.goal.ranks).find(|&rank| weight_of(rank) == weight);
-        let fault = if found.shift != wanted.shift {
-            let [found, wanted] =
-                [found, wanted].map(|value| i64::from(output.first) + value.shift);
-            format!("starts at input chunk {found}, not {wanted}")
-        } else if let Some(rank) = rank_of(wanted.weight.wrapping_sub(found.weight)) {
-            format!("lacks the input of rank {rank}")
-        } else if let Some(rank) = rank_of(found.weight.wrapping_sub(wanted.weight)) {
-            format!("has the input of rank {rank} once too often")
-        } else {
-            format!(
-                "holds {} inputs, which are not the {} wanted",
-                found.inputs, wanted.inputs
-            )
-        };
-        let is_hit = |to: &Chunks| to.rank == output.rank && to.range().contains(&output.first);
-        let last = self.writes.iter().rfind(|(_, to)| is_hit(to));
-        let after = last.map_or(String::new(), |(at, _)| format!("after {at}, "));
-        Property::Correct.fails_at(
-            last.map(|&(at, _)| at),
-            output,
-            format_args!("{after}{output} {fault}"),
-        )
+        let [found_at, wanted_at] = [found, wanted].map(|it| i64::from(output.first) + it.shift);
+        let is_wanted = |rank| wanted.inputs > 1 || weight_of(rank) == wanted.weight;
+        let explained = (found_at == wanted_at)
+            .then(|| self.history.explain(output, wanted_at as u32, is_wanted));
+        let (at, why) = explained.flatten().unwrap_or_else(|| {
+            let last = self.history.last_write(output);
+            let after = last.map_or(String::new(), |at| format!("after {at}, "));
+            let fault = match found_at == wanted_at {
+                true => "does not hold the inputs that it should".into(),
+                false => format!("starts at input chunk {found_at}, not {wanted_at}"),
+            };
+            (last, format!("{after}{output} {fault}"))
+        });
+        Property::Correct.fails_at(at, output, why)
     }
 }

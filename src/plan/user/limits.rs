@@ -2,11 +2,9 @@
 
 use crate::Collective;
 use crate::algorithms::MAX_MOVES;
-use crate::plan::{Goal, Layout, MAX_SEGMENTS, Move};
+use crate::plan::{Goal, Layout, MAX_RANKS, MAX_SEGMENTS, Move};
 
 const MAX_NAME_BYTES: usize = 64;
-/// The checker keeps a clock of all ranks for each rank.
-const MAX_RANKS: u32 = 8192;
 const MAX_STEPS: usize = 4096;
 /// In one buffer.
 pub(super) const MAX_CHUNKS: u32 = 1 << 26;

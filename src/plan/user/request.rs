@@ -55,6 +55,10 @@ impl Request {
         if let Some(why) = lack_of_plans(self.collective).filter(|_| is_pairwise) {
             return Err(ErrorKind::Unsupported.because(why));
         }
+        if collective.reduces() && !self.dtype.is_reducible() {
+            let why = format_args!("{} can be moved, but not reduced", self.dtype);
+            return Err(ErrorKind::Unsupported.because(why));
+        }
         if call.root >= ranks {
             return Err(ErrorKind::InvalidArgument.because(format_args!(
                 "the root is {}, but the last rank is {}",

@@ -22,12 +22,20 @@ pub fn bundles(links: &[(usize, usize, Link)], spots: &[Spot]) -> Vec<Bundle> {
         let kind = (crosses_rows, label(link), link.is_usable());
         kinds.entry(kind).or_default().push([a, b]);
     }
-    let bundle = |((_, label, is_usable), pairs)| Bundle {
-        label,
-        is_usable,
-        pairs,
+    let bundle = |((crosses_rows, label, is_usable), pairs): (&(bool, String, bool), &Vec<_>)| {
+        let has_twin = kinds.contains_key(&(!crosses_rows, label.clone(), *is_usable));
+        let label = match (has_twin, crosses_rows) {
+            (false, _) => label.clone(),
+            (true, false) => format!("{label}, within rows"),
+            (true, true) => format!("{label}, between rows"),
+        };
+        Bundle {
+            label,
+            is_usable: *is_usable,
+            pairs: pairs.clone(),
+        }
     };
-    kinds.into_iter().map(bundle).collect()
+    kinds.iter().map(bundle).collect()
 }
 
 fn label(link: &Link) -> String {
