@@ -47,6 +47,8 @@ enum Pays {
     Anywhere,
     /// It does the work of another with more tasks, to keep more links busy or fewer.
     OnChips,
+    /// It leaves most links idle, to keep a few cores busy with few tasks.
+    OnCpus,
 }
 
 /// Where two cost the same, the earlier is picked.
@@ -59,7 +61,8 @@ const REGISTRY: &[(Recipe, Pays)] = &[
         Recipe::Custom("mesh-one-shot", mesh::one_shot),
         Pays::Anywhere,
     ),
-    (Recipe::Custom("hub", hub::build), Pays::Anywhere),
+    (Recipe::Custom("hub", hub::one), Pays::Anywhere),
+    (Recipe::Custom("two-hubs", hub::two), Pays::OnCpus),
     (
         Recipe::Custom("hierarchical", dimensions::hierarchical),
         Pays::Anywhere,
@@ -110,9 +113,10 @@ impl Recipe {
 }
 
 impl Algorithm {
-    /// Whether a machine whose devices share a CPU can gain by it.
-    pub(crate) fn suits_a_cpu(&self) -> bool {
-        !matches!(self.source, Source::Registry(_, Pays::OnChips))
+    /// Whether chips can gain by it, or else devices that share a CPU.
+    pub(crate) fn suits(&self, is_chip: bool) -> bool {
+        let others = if is_chip { Pays::OnCpus } else { Pays::OnChips };
+        !matches!(self.source, Source::Registry(_, pays) if pays == others)
     }
 
     /// Gives up as soon as there would be more than `max_moves`.

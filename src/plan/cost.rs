@@ -6,7 +6,7 @@
 use foldhash::HashMap;
 use jumar_hal::Costs;
 
-use super::{Area, Layout, MAX_LANES, Move, Op, Plan, Rank, Routes, Steps};
+use super::{Area, Layout, MAX_LANES, Move, Op, Plan, Rank, Routes, Steps, cpu_cost};
 
 /// What waking another core costs a mock, before that core does anything.
 const SECOND_CORE_NS: f64 = 3000.0;
@@ -16,6 +16,8 @@ const SECOND_CORE_NS: f64 = 3000.0;
 pub(crate) struct Load {
     /// The time without any data.
     fixed_ns: f64,
+    /// What that grows by where a run covers only a piece of each block.
+    piecemeal_ns: f64,
     /// For each byte of a chunk: without a mock's further cores, and with them.
     byte_ns: [f64; 2],
     /// The chunks in a block.
@@ -33,10 +35,13 @@ pub(crate) struct Floor {
 impl Load {
     pub(crate) fn of(steps: &Steps, plan: &Plan, routes: &Routes, costs: Costs) -> Self {
         let rounds = steps.steps.iter().map(|moves| moves.iter());
+        let mut piecemeal_ns = 0.0;
         let (fixed_ns, byte_ns) = match costs.shared_cores {
             Some(cores) => {
-                let tasks: usize = plan.programs.iter().map(Vec::len).sum();
-                (tasks as f64 * costs.task_ns, on_cores(rounds, costs, cores))
+                let [whole, apart] = cpu_cost::tasks_of_plan(plan, routes);
+                piecemeal_ns = (apart - whole) * costs.task_ns;
+                let byte_ns = cpu_cost::byte_ns(rounds, routes, costs, cores);
+                (whole * costs.task_ns, byte_ns)
             }
             None => {
                 let lanes = rounds.clone().map(|moves| busiest_lane(moves, routes));
@@ -48,6 +53,7 @@ impl Load {
         let cuts = plan.layout.cuts();
         Self {
             fixed_ns,
+            piecemeal_ns,
             byte_ns,
             cuts,
         }
@@ -57,7 +63,8 @@ impl Load {
     pub(crate) fn time_ns(self, runs: u64, count: u64, element_bytes: u64) -> f64 {
         let chunk_bytes = (count.div_ceil(self.cuts) * element_bytes) as f64;
         let [alone, shared] = self.byte_ns.map(|byte_ns| byte_ns * chunk_bytes);
-        runs as f64 * self.fixed_ns + alone.min(shared + SECOND_CORE_NS)
+        let run_ns = self.fixed_ns + if runs > 1 { self.piecemeal_ns } else { 0.0 };
+        runs as f64 * run_ns + alone.min(shared + SECOND_CORE_NS)
     }
 }
 
@@ -74,23 +81,24 @@ impl Floor {
         let all = || (0..steps).flat_map(round);
         let (tasks, byte_ns, wire_ns) = match costs.shared_cores {
             Some(cores) => (
-                all().count(),
-                on_cores((0..steps).map(round), costs, cores),
+                (all().map(|(_, step)| cpu_cost::tasks_of_move(step, routes))).sum(),
+                cpu_cost::byte_ns((0..steps).map(round), routes, costs, cores),
                 0.0,
             ),
             None => {
-                let tasks = most(all().map(|&(by, _)| (by.into(), 1.0))) as usize;
+                let tasks = most(all().map(|&(by, _)| (by.into(), 1.0)));
                 let wire_ns = busiest_wire(all(), routes);
                 let lanes = (0..steps).map(|index| busiest_lane(round(index), routes));
                 (
-                    tasks.max(2 * steps),
+                    tasks.max(2.0 * steps as f64),
                     [lanes.sum::<f64>().max(wire_ns); 2],
                     wire_ns,
                 )
             }
         };
         let one_lane = Load {
-            fixed_ns: tasks as f64 * costs.task_ns,
+            fixed_ns: tasks * costs.task_ns,
+            piecemeal_ns: 0.0,
             byte_ns,
             cuts: u64::from(layout.chunks_per_block) * parts.len() as u64,
         };
@@ -120,19 +128,6 @@ fn most(amounts: impl Iterator<Item = (u64, f64)>) -> f64 {
     let mut sums = HashMap::<u64, f64>::default();
     amounts.for_each(|(key, amount)| *sums.entry(key).or_default() += amount);
     sums.into_values().fold(0.0, f64::max)
-}
-
-fn on_cores<'a>(
-    rounds: impl Iterator<Item = impl Iterator<Item = &'a (Rank, Move)>>,
-    costs: Costs,
-    cores: u32,
-) -> [f64; 2] {
-    let (mut all, mut serial) = (0.0, 0.0);
-    for moves in rounds {
-        let chunks = moves.map(|(by, step)| (u64::from(*by), f64::from(step.to.len)));
-        serial += most(chunks.inspect(|(_, chunks)| all += chunks));
-    }
-    [all, (all / f64::from(cores)).max(serial)].map(|chunks| chunks / costs.bytes_per_ns)
 }
 
 fn busiest_lane<'a>(moves: impl Iterator<Item = &'a (Rank, Move)>, routes: &Routes) -> f64 {

@@ -173,7 +173,7 @@ impl Order<'_> {
         }
         let (wanted, is_chip) = (&self.selection.wanted, self.costs.shared_cores.is_none());
         let mut algorithms = wanted.algorithms();
-        algorithms.retain(|algorithm| is_chip || *wanted != Wanted::Any || algorithm.suits_a_cpu());
+        algorithms.retain(|algorithm| *wanted != Wanted::Any || algorithm.suits(is_chip));
         // On a chip many moves can pay, where they keep data off slow links.
         let least = if is_chip { MOVES_PER_CHOICE / 8 } else { 0 };
         let lean = (LEAN_MOVES_PER_RANK * self.goal.ranks as usize).clamp(least, MAX_MOVES);

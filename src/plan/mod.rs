@@ -14,6 +14,7 @@ mod accesses;
 pub(crate) mod check;
 mod clock;
 pub(crate) mod cost;
+mod cpu_cost;
 pub(crate) mod menu;
 pub(crate) mod passes;
 mod routes;

@@ -42,6 +42,10 @@ impl Routes {
         }
     }
 
+    pub(crate) fn topology(&self) -> &Topology {
+        &self.topology
+    }
+
     /// The wire of two ranks that are linked.
     pub(crate) fn wire(&self, from: Rank, to: Rank) -> Wire {
         self.topology.wire(from, to)

@@ -8,7 +8,7 @@ use jumar_hal::{ErrorKind, Result, StreamId};
 use jumar_tables::{Slot, roce};
 
 use crate::machine::Platform;
-use crate::map::{EngineId, EngineKind, Map};
+use crate::map::{EngineId, EngineKind, Map, Ring};
 use crate::sched::Waiter;
 
 /// Requests never wait for anything, so only a machine that has stopped takes this long.
@@ -81,8 +81,9 @@ impl SendRing {
                 self.completions_read += 1;
                 match cqe.status {
                     roce::Status::Success => {
-                        self.finished +=
-                            u64::from(cqe.wqe_idx).wrapping_sub(self.finished) % self.depth + 1
+                        self.finished += (u64::from(cqe.wqe_idx).wrapping_sub(self.finished)
+                            & (self.depth - 1))
+                            + 1
                     }
                     status => self.error = Some(status),
                 }
@@ -169,7 +170,12 @@ impl SendRing {
     }
 }
 
-impl Batch<'_> {
+impl<'a> Batch<'a> {
+    #[inline]
+    fn ring(&self) -> Ring<'a> {
+        self.map.ring(self.map.engine(self.ring.engine))
+    }
+
     /// The owner bit of the next slot.
     #[inline]
     pub(super) fn owner(&self) -> bool {
@@ -178,8 +184,8 @@ impl Batch<'_> {
 
     #[inline]
     pub(super) fn push(&mut self, slot: Slot) {
-        let ring = self.map.ring(self.map.engine(self.ring.engine));
-        ring.write((self.end & (self.ring.depth - 1)) as u32, slot);
+        self.ring()
+            .write((self.end & (self.ring.depth - 1)) as u32, slot);
         self.end += 1;
     }
 
@@ -194,6 +200,11 @@ impl Batch<'_> {
 
     #[inline]
     pub(super) fn commit(self, stream: StreamId, task: u64) {
+        let (ring, slots) = (self.ring(), self.end - self.ring.posted);
+        ring.prefetch(
+            (self.end & (self.ring.depth - 1)) as u32,
+            slots as usize + 1,
+        );
         self.ring.posted = self.end;
         self.ring.posts.push_back(Post {
             stream,

@@ -187,12 +187,12 @@ impl Mapping {
 }
 
 #[inline(always)]
-pub(super) fn prefetch<T>(_line: &T) {
+pub(crate) fn prefetch<T>(_line: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 has SSE, and the hint touches nothing.
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(_line).cast());
+        _mm_prefetch::<_MM_HINT_T0>(_line.cast());
     }
 }
 

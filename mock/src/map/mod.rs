@@ -28,7 +28,7 @@ use jumar_tables::Chip;
 pub(crate) use address::*;
 pub(crate) use ccu::*;
 pub(crate) use layout::*;
-pub(crate) use mapping::{Bytes, HUGE_PAGE};
+pub(crate) use mapping::{Bytes, HUGE_PAGE, prefetch};
 pub(crate) use network::*;
 pub(crate) use notify::NotifyRef;
 pub(crate) use processes::ProcessId;

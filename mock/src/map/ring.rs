@@ -42,7 +42,7 @@ impl Ring<'_> {
             .iter()
             .skip(index as usize)
             .take(count)
-            .for_each(super::mapping::prefetch);
+            .for_each(|line| super::prefetch(line));
     }
 
     #[inline]
@@ -65,28 +65,41 @@ impl Completions<'_> {
     /// The slot of the `nth` entry ever written.
     #[inline]
     pub(crate) fn slot(self, nth: u64) -> u32 {
-        (nth % self.depth) as u32
+        self.lap_and_slot(nth).1 as u32
     }
 
     /// The phase of the `nth` entry ever written: set on the first lap, clear on the second.
+    #[inline]
     pub(crate) fn phase(self, nth: u64) -> bool {
-        (nth / self.depth).is_multiple_of(2)
+        self.lap_and_slot(nth).0.is_multiple_of(2)
     }
 
-    fn entry(&self, nth: u64) -> impl DoubleEndedIterator<Item = &AtomicU64> + ExactSizeIterator {
-        let words = self
-            .words
-            .iter()
-            .skip(self.slot(nth) as usize * self.entry_words);
-        words.take(self.entry_words)
-    }
-
-    pub(crate) fn write(self, nth: u64, entry: &[u64]) {
-        for (cell, &word) in self.entry(nth).zip(entry).rev() {
-            cell.store(word, Release);
+    /// A division would cost as much as the rest of a completion.
+    #[inline]
+    fn lap_and_slot(self, nth: u64) -> (u64, u64) {
+        match self.depth.is_power_of_two() {
+            true => (nth >> self.depth.trailing_zeros(), nth & (self.depth - 1)),
+            false => (nth / self.depth, nth % self.depth),
         }
     }
 
+    #[inline]
+    fn entry(&self, nth: u64) -> &[AtomicU64] {
+        let first = self.slot(nth) as usize * self.entry_words;
+        let entry = self.words.get(first..first + self.entry_words);
+        entry.unwrap_or_default()
+    }
+
+    #[inline]
+    pub(crate) fn write(self, nth: u64, entry: &[u64]) {
+        for (cell, &word) in self.entry(nth).iter().zip(entry).rev() {
+            cell.store(word, Release);
+        }
+        let next = self.entry(nth + 1).iter().take(1);
+        next.for_each(|line| super::prefetch(line));
+    }
+
+    #[inline]
     pub(crate) fn read<const N: usize>(self, nth: u64) -> [u64; N] {
         let mut entry = [0; N];
         for (word, cell) in entry.iter_mut().zip(self.entry(nth)) {
@@ -104,6 +117,7 @@ impl Map {
         Ring(bytes.map_or(&[], |bytes| bytes.atomics()))
     }
 
+    #[inline]
     pub(crate) fn completions(&self, engine: &Engine, entry_bytes: u32) -> Completions<'_> {
         let depth = u64::from(engine.completion_depth.load(Relaxed)).max(1);
         let bytes = self.bytes(

@@ -101,20 +101,23 @@ impl<'a> Memo<'a, '_> {
     #[inline(always)]
     pub(super) fn recall(&self, slot: &Slot) -> Option<&Action<'a>> {
         let (key, index) = self.key(slot);
-        let entry = &self.entries[index];
-        let pairs = key
-            .iter()
-            .zip(&entry.key)
-            .chain(self.scope.iter().zip(&entry.scope));
-        let differences = pairs.fold(0, |bits, (a, b)| bits | a ^ b);
-        entry.action.as_ref().filter(|_| differences == 0)
+        let look = |entry: &'_ Entry| {
+            let pairs = (key.iter().zip(&entry.key)).chain(self.scope.iter().zip(&entry.scope));
+            pairs.fold(0, |bits, (a, b)| bits | a ^ b) == 0
+        };
+        let ways = [&self.entries[index], &self.entries[index ^ 1]];
+        ways.into_iter().find(|entry| look(entry))?.action.as_ref()
     }
 
+    /// What had the place moves to the one beside it, so that two entries can share a hash.
     pub(super) fn remember(&mut self, slot: &Slot, action: Action<'a>) {
         let (key, index) = self.key(slot);
         // SAFETY: `recall` gives it out only under the same serial number, which no other mapping
         // ever has, and for no longer than that mapping is borrowed.
         let action = Some(unsafe { std::mem::transmute::<Action<'a>, Action<'static>>(action) });
+        if self.entries[index].scope == self.scope {
+            self.entries[index ^ 1] = self.entries[index];
+        }
         self.entries[index] = Entry {
             key,
             scope: self.scope,

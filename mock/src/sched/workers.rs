@@ -128,7 +128,9 @@ impl Scheduler {
     /// Runs engines until none is ready, and a little longer after long work.
     fn run_while_useful(self: &Arc<Self>, mut lingers: bool, mut now_and_then: impl FnMut()) {
         let looking = &self.map.header().scheduling.looking;
-        let mut cursor = EngineId(0);
+        // Callers start from the first device. So each core tends to get the same data every time.
+        let home = EngineId(self.map.seats.len() as u32 / 2);
+        let mut cursor = home;
         let mut long_work_ns = monotonic_ns();
         let mut idleness = Idleness::default();
         while !self.workers.stopping.load(Relaxed) {
@@ -141,6 +143,7 @@ impl Scheduler {
                 }
                 Ran::Nothing if !lingers => return,
                 Ran::Nothing => {
+                    cursor = home;
                     looking.fetch_add(1, SeqCst);
                     while lingers && !self.map.has_unclaimed_work() {
                         let now_ns = monotonic_ns();

@@ -29,6 +29,8 @@ use crate::{Fault, is_closed_pipe};
 const TICKET_VARIABLE: &str = "JUMAR_BENCH_TICKET";
 /// Long enough for the looks not to show in the timing.
 const LOOK_PERIOD: Duration = Duration::from_millis(20);
+/// The period once all children are ending.
+const EXIT_PERIOD: Duration = Duration::from_micros(100);
 /// How long the other children get to end by themselves after one has failed.
 const GRACE: Duration = Duration::from_secs(3);
 
@@ -76,6 +78,8 @@ pub fn launch(topology: &Topology, mode: Mode, watch: &Watch, faults: &FaultArgs
             .0
             .push(child.with_context(|| format!("cannot start a process for rank {rank}"))?);
     }
+    // The socket now ends when the last child does, which cuts the last look short.
+    drop(theirs);
     let outcome = children.watch(&ours);
     warn_of(&machine.report().unfired);
     outcome
@@ -95,8 +99,11 @@ impl Children {
             // The only error is that the period has passed.
             if line.ends_with(b"\n") {
                 thread::sleep(LOOK_PERIOD);
-            } else {
-                let _ = reader.read_until(b'\n', &mut line);
+            } else if reader
+                .read_until(b'\n', &mut line)
+                .is_ok_and(|len| len == 0)
+            {
+                thread::sleep(EXIT_PERIOD);
             }
             let is_troubled = death.is_some() || !line.is_empty();
             if statuses.iter().all(Option::is_some)

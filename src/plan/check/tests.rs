@@ -188,8 +188,7 @@ fn a_dropped_or_doubled_reduce_names_its_rank() {
     assert_caught(Property::Correct, lacks, |programs| {
         _ = programs[0].remove(2)
     });
-    let twice =
-        "rank 0, step 3 adds what rank 0, step 2 has taken from input chunk 0 of rank 1 already, \
+    let twice = "rank 0, step 3 adds what rank 0, step 2 has taken from input chunk 0 of rank 1 already, \
          so output chunks 0..2 of rank 0 has the input of rank 1 too often";
     assert_caught(Property::Correct, twice, |programs| {
         let reduce = programs[0][2];

@@ -95,7 +95,11 @@ impl<'a> Memory<'a> {
             in_place,
             everyone: (0..goal.ranks).map(weight_of).fold(0, u64::wrapping_add),
             areas: vec![RangeMap::new(); 3 * goal.ranks as usize],
-            history: History { layout, in_place, moves },
+            history: History {
+                layout,
+                in_place,
+                moves,
+            },
         };
         for rank in (0..goal.ranks).filter(|&rank| goal.has(rank, Area::Input)) {
             let value = match goal.collective {

@@ -3,12 +3,15 @@
 use std::array;
 
 use super::MAX_SOURCES;
+use super::isa::LINE_BYTES;
 use super::operators::Operator;
 use super::vector::Vector;
+use crate::map::prefetch;
 
 /// Vectors folded side by side, to hide each operation's latency and the walk over the sources.
 /// The pieces of the tail add up to one byte less than this many vectors.
 const UNROLL: usize = 4;
+const AHEAD_BYTES: usize = 1024;
 
 /// Folds `len` bytes. The tail goes through the same operator as the body, in part-filled vectors.
 ///
@@ -25,6 +28,15 @@ pub(super) unsafe fn sweep<O: Operator>(dst: *mut u8, sources: &[*const u8], len
     unsafe {
         let mut offset = 0;
         while offset < len - len % block_bytes {
+            // Narrow floats take so many instructions that the CPU would not look far enough ahead.
+            if O::ELEMENT_BYTES == 2 {
+                for source in sources {
+                    let ahead = source.wrapping_add(offset + AHEAD_BYTES);
+                    (0..block_bytes / LINE_BYTES).for_each(|line| {
+                        prefetch(ahead.wrapping_add(line * LINE_BYTES));
+                    });
+                }
+            }
             if is_wide {
                 step::<O, UNROLL, 32>(dst, sources, offset);
             } else {

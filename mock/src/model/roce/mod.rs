@@ -43,13 +43,13 @@ pub(super) fn run<'a>(map: &'a Map, id: EngineId, mover: &mut Mover<'a>) {
     let (ring, tail) = (map.ring(pair), pair.tail.load(Acquire));
     let mut head = pair.head.load(Relaxed);
     while head != tail {
-        let slot = ring.read(head % ring.depth());
+        let slot = ring.read(head & (ring.depth() - 1));
         let outcome = match pair.enabled.load(SeqCst) {
             0 => Err(flushed()),
             _ => decode(&slot, head < ring.depth())
                 .and_then(|wqe| execute(map, pair, &wqe, mover).map(|()| wqe)),
         };
-        let next = (head + 1) % (2 * ring.depth());
+        let next = (head + 1) & (2 * ring.depth() - 1);
         finish(map, pair, head, next, outcome);
         head = next;
     }
