@@ -17,6 +17,7 @@ use jumar_hal::{
 };
 
 use super::bootstrap::{Deposit, Topic};
+use super::holders::{self, Holdings};
 use super::host_reduce::HostReduce;
 use super::member::Member;
 use super::{Transport, pairs, paths};
@@ -192,8 +193,11 @@ impl Links {
         let mut unmet = Vec::new();
         for &need in needs.iter() {
             let (Need::Give(peer, _) | Need::Take(peer, _)) = need;
-            let about = |error| about_link(error, peer);
-            if self.poll_need(member, need).map_err(about)?.is_pending() {
+            let polled = self.poll_need(member, need).map_err(|error| {
+                let error = self.explain_shortage(member, needs, error);
+                about_link(error, peer).with_rank(member.rank as usize)
+            });
+            if polled?.is_pending() {
                 unmet.push(need);
             }
         }
@@ -203,6 +207,38 @@ impl Links {
         } else {
             Poll::Pending
         }
+    }
+
+    /// If something has run out, says what `needs` still lack, and who holds what.
+    #[cold]
+    fn explain_shortage(&self, member: &Member, needs: &[Need], error: Error) -> Error {
+        if error.kind() != ErrorKind::Exhausted {
+            return error;
+        }
+        let lacks = |need: &&Need| match **need {
+            Need::Give(peer, Item::Notify(notify)) => !self.incoming.contains_key(&(peer, notify)),
+            _ => false,
+        };
+        let wanted = match needs.iter().filter(lacks).count() {
+            0 => String::new(),
+            count => format!("; notifies that the call still needs: {count}"),
+        };
+        ErrorKind::Exhausted.because(format_args!("{error}{wanted}{}", holders::others(member)))
+    }
+
+    pub(super) fn holdings(&self) -> Holdings {
+        let staging = self.windows.get(&STAGING).and_then(|it| it.buffer.as_ref());
+        let mut all = Holdings {
+            notifies: self.incoming.len() + 2 * self.lanes.len(),
+            connections: self.connections.len(),
+            staging_bytes: staging.map_or(0, |buffer| buffer.all().span().len),
+        };
+        for channel in self.channels.values().map(Self::holdings) {
+            all.notifies += channel.notifies;
+            all.connections += channel.connections;
+            all.staging_bytes += channel.staging_bytes;
+        }
+        all
     }
 
     fn poll_need(&mut self, member: &Member, need: Need) -> Poll<Result<()>> {

@@ -11,6 +11,7 @@ mod ccu;
 mod collectives;
 mod config;
 mod emit;
+mod holders;
 mod host_reduce;
 mod links;
 mod lower;
@@ -26,7 +27,7 @@ mod witness;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use jumar_hal::{Buffer, Error, ErrorKind, Npu, Result};
+use jumar_hal::{Buffer, Error, Npu, Result};
 
 pub use self::bootstrap::{Rendezvous, RootInfo};
 use self::calls::Calls;
@@ -73,6 +74,7 @@ impl Communicator {
         if let Some(watch) = npu.watch() {
             watch.add_party(npu.info().id, Arc::<Member>::downgrade(&member));
         }
+        holders::enrol(&member);
         let calls = Arc::new(Mutex::new(Calls::default()));
         Ok(Self {
             _lingering: member.bootstrap.lingering(),
@@ -114,14 +116,12 @@ impl Communicator {
     /// The error that has failed this communicator, if this rank has heard of one.
     #[inline]
     pub fn failure(&self) -> Option<Error> {
-        self.member.bootstrap.failure()
+        self.member.failure()
     }
 
     /// Fails the unfinished work of every rank, unless something has failed it already.
     pub fn abort(&self, reason: impl fmt::Display) {
-        let rank = self.rank();
-        let error = ErrorKind::Aborted.because(format_args!("rank {rank} gave up: {reason}"));
-        self.member.bootstrap.fail(&error.with_rank(rank));
+        self.member.give_up(format_args!("gave up: {reason}"));
     }
 }
 

@@ -154,7 +154,7 @@ impl Operation for Prepared {
 
     fn doomed(&self, number: u64) -> Option<Error> {
         let bootstrap = &self.member.bootstrap;
-        bootstrap.failure().or_else(|| {
+        self.member.failure().or_else(|| {
             let (rank, title) = (
                 bootstrap.left_before(number)? as usize,
                 self.signature.title(number),
@@ -177,10 +177,10 @@ impl Operation for Prepared {
                 };
                 let absent =
                     id_ranges(&absent.iter().map(|&rank| rank as usize).collect::<Vec<_>>());
-                let missed = if number == 0 {
-                    "joined".into()
-                } else {
-                    format!("reached call #{number}")
+                let missed = match number {
+                    0 => "joined".into(),
+                    1 => "reached call #1".into(),
+                    _ => format!("reached call #{number} (last call: #{})", number - 1),
                 };
                 let cause = format_args!(
                     "{title}: {ranks} {absent} {have} not {missed}; rank {rank} waited"
@@ -193,9 +193,11 @@ impl Operation for Prepared {
         let is_read = matches!(task, Some(Task::Read { .. }));
         let way = if is_read { ", reading" } else { "" };
         match via.and_then(|via| lock(&member.links).peer_of(via)) {
-            Some(peer) => error
-                .context(format_args!("{title}: rank {rank} to rank {peer}{way}"))
-                .with_peer(peer as usize),
+            Some(peer) => {
+                let ports = member.ports_to(peer);
+                let link = format_args!("{title}: rank {rank} to rank {peer}{ports}{way}");
+                error.context(link).with_peer(peer as usize)
+            }
             None => error.context(format_args!("{title}: rank {rank}")),
         }
         .with_rank(rank)

@@ -1,5 +1,6 @@
 //! What a rank tells diagnostics: who it is, whom it waits for, and what its tasks belong to.
 
+use std::fmt::Arguments;
 use std::sync::Arc;
 
 use jumar_hal::diagnostics::{Awaited, OpType, OperationRecord, Party, Place, Trail};
@@ -12,6 +13,38 @@ use crate::{Collective, lock};
 
 /// Reports cut a communicator's name to this many bytes.
 const MAX_NAME_BYTES: usize = 64;
+
+/// What reports call a communicator.
+pub(super) struct Name {
+    pub(super) given: Option<String>,
+    /// Among the communicators of its device.
+    pub(super) number: u32,
+}
+
+impl Name {
+    pub(super) fn title(&self) -> String {
+        let name = self.quoted().unwrap_or_else(|| self.number.to_string());
+        format!("communicator {name}")
+    }
+
+    fn quoted(&self) -> Option<String> {
+        let name = self.given.as_ref()?;
+        Some(format!(
+            "{:?}",
+            &name[..name.floor_char_boundary(MAX_NAME_BYTES)]
+        ))
+    }
+
+    /// Says which communicator `cause` is about, and so whose ranks it counts. That is plain for a
+    /// device's first, unless it was given a name. A deadlock names all its communicators itself.
+    #[cold]
+    pub(super) fn sign(&self, cause: Error) -> Error {
+        match cause.kind() == ErrorKind::Deadlock || (self.given.is_none() && self.number == 1) {
+            true => cause,
+            false => cause.context(self.title()),
+        }
+    }
+}
 
 impl Party for Member {
     fn place(&self) -> Option<Place> {
@@ -26,18 +59,42 @@ impl Party for Member {
     }
 
     fn die(&self, how: &str) -> Error {
-        let error = ErrorKind::Aborted.because(format_args!("rank {} {how}", self.rank));
-        let error = error.with_rank(self.rank as usize);
-        self.bootstrap.fail(&error);
-        error
+        self.give_up(format_args!("{how}"))
     }
 }
 
 impl Member {
+    /// The first error of any rank, as callers get it. Every failure in flight ends as this.
+    #[inline]
+    pub(super) fn failure(&self) -> Option<Error> {
+        self.bootstrap.failure().map(|cause| self.name.sign(cause))
+    }
+
+    /// Fails all ranks because of this one, unless something has already. Gives the first cause.
+    pub(super) fn give_up(&self, how: Arguments<'_>) -> Error {
+        let last = self.bootstrap.last_call();
+        let last = last.map_or_else(String::new, |call| format!(" (last call: {call})"));
+        let error = ErrorKind::Aborted.because(format_args!("rank {} {how}{last}", self.rank));
+        let error = error.with_rank(self.rank as usize);
+        self.bootstrap.fail(&error);
+        self.failure().unwrap_or(error)
+    }
+
+    /// This rank's ports towards `peer` as part of a message, where the topology names them.
+    pub(super) fn ports_to(&self, peer: Rank) -> String {
+        let links = self.topology.links(self.rank as usize, peer as usize);
+        let ports: Vec<_> = links.into_iter().flat_map(|it| it.local_ports).collect();
+        match &ports[..] {
+            [] => String::new(),
+            [port] => format!(" (port {port})"),
+            ports => format!(" (ports {})", ports.join(", ")),
+        }
+    }
+
     /// Refuses a call after a failure, and lets injected faults strike.
     #[inline]
     pub(super) fn begin_call(&self) -> Result<()> {
-        if let Some(cause) = self.bootstrap.failure() {
+        if let Some(cause) = self.failure() {
             return Err(cause);
         }
         match self
@@ -66,10 +123,7 @@ impl Member {
     /// process that has yet to start.
     pub(super) fn awaits(&self, call: String, ranks: Vec<Rank>) -> Option<Awaited> {
         self.bootstrap.absent(0).1.is_empty().then_some(())?;
-        let communicator = match &self.name {
-            Some(name) => format!("{:?}", &name[..name.floor_char_boundary(MAX_NAME_BYTES)]),
-            None => format!("communicator {}", self.number),
-        };
+        let communicator = self.name.quoted().unwrap_or_else(|| self.name.title());
         Some(Awaited {
             place: self.place()?,
             communicator,
@@ -103,8 +157,9 @@ impl Member {
         mut record: OperationRecord,
     ) -> Arc<Trail> {
         (record.rank, record.ranks) = (self.rank, self.terms.ranks);
-        record.comm_index = self.number;
-        record.comm_id = self.name.clone().unwrap_or_else(|| self.number.to_string());
+        let Name { given, number } = &self.name;
+        record.comm_index = *number;
+        record.comm_id = given.clone().unwrap_or_else(|| number.to_string());
         record.algorithm_tag = format!("{}_{}_{}", record.tag, record.comm_id, record.algorithm);
         Arc::new(Trail::of_call(tasks, Arc::<Self>::downgrade(self), record))
     }

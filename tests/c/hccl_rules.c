@@ -265,6 +265,25 @@ static void death(void) {
     expect_failure(HcclBarrier(comm, stream), HCCL_E_REMOTE, HCCL_E_REMOTE);
 }
 
+/* Rank 0 frees its input before the others have called. */
+static void freed(void) {
+    join();
+    void *from = allocate(4), *to = allocate(4);
+    if (rank) meet();
+    HcclResult result = REDUCE(from, to, 1);
+    if (rank == 0) OK(aclrtFree(from)), meet();
+    expect_failure(result, HCCL_E_REMOTE, HCCL_E_REMOTE);
+    OK((rank ? aclrtFree(from) : 0) ?: aclrtFree(to));
+}
+
+static void cycle(void) {
+    join();
+    void *data = allocate(4);
+    OK(HcclSend(data, 1, I32, rank ^ 1, comm, stream));
+    expect_failure(HcclRecv(data, 1, I32, rank ^ 1, comm, stream), HCCL_E_TIMEOUT, HCCL_E_REMOTE);
+    OK(aclrtFree(data));
+}
+
 static void absence(void) {
     const HcclRootInfo *info = share_root_info();
     if (rank != 2) EXPECT(HCCL_E_TIMEOUT, HcclCommInitRootInfo(ranks, info, rank, &comm));
@@ -337,5 +356,6 @@ int main(int argc, char **argv) {
     CASE(arguments) CASE(types) CASE(configs) CASE(alone) CASE(events) CASE(timing) CASE(works)
     CASE(disagreement) CASE(lateness) CASE(death) CASE(absence) CASE(clashes) CASE(orphans)
     CASE(sorted) CASE(haste)
+    CASE(freed) CASE(cycle)
     return 2;
 }

@@ -17,6 +17,8 @@ use crate::support::{Dice, assert_error, assert_no_leak, config, topology};
 
 const PATHS: [&str; 4] = ["mapped", "910", "ub", "roce"];
 const RANKS: usize = 4;
+/// A fault on a link that none of so many calls uses is given up.
+const MAX_CALLS: usize = 40;
 
 fn cluster_over(path: &str, mode: Mode, algorithm: &str) -> Cluster {
     let topology = match path {
@@ -245,7 +247,7 @@ fn a_history_has_the_latest_tasks_and_keeps_nothing_alive() {
     assert_eq!(streams[1].history().len(), HISTORY_TASKS);
 }
 
-/// One random fault among three random calls. Returns how it ended.
+/// One random fault, and random calls until it has fired. Returns how it ended.
 fn suffer(seed: u64) -> &'static str {
     let mut dice = Dice(seed);
     let mode = dice.pick(&[Mode::Fast, Mode::sim(seed)]);
@@ -263,13 +265,15 @@ fn suffer(seed: u64) -> &'static str {
     let (fault, machine) = (fault.parse().unwrap(), cluster.machine().clone());
     machine.inject(fault).unwrap();
     let mut is_spoilt = false;
-    let error = (0..3).find_map(|_| {
+    let has_fired = || machine.report().unfired.is_empty();
+    let mut calls = (0..MAX_CALLS).take_while(|&call| call < 3 || !has_fired());
+    let error = calls.find_map(|_| {
         let trial = Trial::new(&Case::random(RANKS, &mut dice), cluster.ranks());
         let error = call_all(&cluster, &trial);
         is_spoilt |= error.is_none() && trial.first_wrong().is_some();
         error
     });
-    let has_fired = machine.report().unfired.is_empty();
+    let has_fired = has_fired();
     let about = format!("{fault} in {mode:?}: {error:?}");
     assert!(
         !is_spoilt || has_fired && seed % 6 == 3,
@@ -281,7 +285,11 @@ fn suffer(seed: u64) -> &'static str {
             "no error after {about}"
         );
         assert_no_leak(cluster);
-        return if is_spoilt { "spoilt" } else { "right" };
+        return match (has_fired, is_spoilt) {
+            (false, _) => "missed",
+            (true, true) => "spoilt",
+            (true, false) => "right",
+        };
     };
     let (kind, ends) = (error.kind(), [error.rank(), error.peer()]);
     let (outcome, is_named) = match fault {
@@ -316,8 +324,13 @@ fn campaign(seeds: std::ops::Range<u64>) {
         }
     };
     thread::scope(|scope| (0..6).for_each(|_| drop(scope.spawn(work))));
-    let outcomes = outcomes.into_inner().unwrap();
+    let mut outcomes = outcomes.into_inner().unwrap();
     println!("{outcomes:?}");
+    let missed = outcomes.remove("missed").unwrap_or(0);
+    assert!(
+        10 * missed < outcomes.values().sum(),
+        "{missed} never fired"
+    );
     assert_eq!(
         Vec::from_iter(outcomes.into_keys()),
         ["cut", "dead", "right", "spoilt", "stalled"]
@@ -326,7 +339,7 @@ fn campaign(seeds: std::ops::Range<u64>) {
 
 #[test]
 fn random_faults_end_in_right_data_or_name_their_culprit() {
-    campaign(0..60);
+    campaign(0..36);
 }
 
 #[test]

@@ -186,6 +186,19 @@ fn ranks_that_disagree_or_stay_away_are_named() {
 }
 
 #[test]
+fn a_buffer_freed_in_flight_and_sends_that_cross_are_explained() {
+    for how in ["threads", "forks"] {
+        let machine = "--ranks 2 --stall-ms 100";
+        (RULES.run(machine, &format!("freed {how}")).expect(1))
+            .says("all-reduce #1: rank 0: ")
+            .says("nothing is allocated there, or it was freed");
+        (RULES.run(machine, &format!("cycle {how}")).expect(1))
+            .says("deadlock: each waits for the next: rank 1 -> rank 0 -> rank 1")
+            .says("(9): EI0002: ");
+    }
+}
+
+#[test]
 fn two_jobs_with_one_rank_table_never_meet() {
     // Each job has one of two ranks. If they met, neither would time out.
     let job = |rank| {

@@ -74,7 +74,10 @@ fn a_death_wins_over_the_faults_that_are_seen_before_it() -> Result<()> {
         drop(child);
         machine.reap();
         for error in call().into_iter().map(Result::unwrap_err) {
-            assert!(error.to_string().starts_with("rank 0 is gone"), "{error}");
+            assert!(
+                error.to_string().starts_with("rank 0 is gone (pid "),
+                "{error}"
+            );
             assert_eq!(error.rank(), Some(0));
         }
         assert!(machine.report().faults > 0);
@@ -121,7 +124,8 @@ fn campaign(path: &str) {
         for rank in (0..RANKS).filter(|&rank| rank != victim) {
             let error = ranks[rank].expect("failed");
             assert!(
-                error.starts_with(&format!("Some({victim}) rank {victim} is gone")),
+                error.starts_with(&format!("Some({victim}) "))
+                    && error.contains(&format!("rank {victim} is gone (pid ")),
                 "round {round}: rank {victim} was killed with the host in {host}, and {rank} says: {error}"
             );
         }

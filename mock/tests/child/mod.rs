@@ -20,7 +20,12 @@ impl Child {
     /// The child runs the calling test, in which [`part`] gives `part`.
     pub fn start(part: &str) -> Self {
         let mut process = Command::new(env::current_exe().unwrap())
-            .args([thread::current().name().unwrap(), "--exact", "--nocapture"])
+            .args([
+                thread::current().name().unwrap(),
+                "--exact",
+                "--nocapture",
+                "--include-ignored",
+            ])
             .env(PART_VARIABLE, part)
             .stdin(Stdio::piped())
             .stdout(Stdio::null())

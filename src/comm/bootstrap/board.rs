@@ -138,6 +138,18 @@ impl Board {
         entry.call.load(Acquire) > number
     }
 
+    /// The latest collective that `rank` has presented.
+    pub(super) fn last_call(&self, rank: Rank) -> Option<String> {
+        let row = self.0.rows().get(rank as usize)?;
+        let number = row
+            .reached
+            .load(Relaxed)
+            .checked_sub(1)
+            .filter(|&n| n > 0)?;
+        let signature = row.recent[number as usize % SLOTS].signature();
+        Some(signature.title(number))
+    }
+
     pub(super) fn leave(&self, rank: Rank, last: u64) {
         let word = last << RANK_BITS | u64::from(rank);
         self.0.head().first_leaver.fetch_max(!word, AcqRel);

@@ -11,7 +11,7 @@ use jumar_hal::{Error, ErrorKind, Result};
 use super::board::Board;
 use super::custody::{Custody, Deposit};
 use super::sheet::Sheet;
-use super::{Bootstrap, Rendezvous, Topic, Venue};
+use super::{Bootstrap, DeviceTag, Rendezvous, Topic, Venue};
 use crate::comm::signature::Signature;
 use crate::lock;
 use crate::plan::Rank;
@@ -21,6 +21,7 @@ pub(super) struct Meeting {
     pub(super) failure: OnceLock<Error>,
     places: Box<[Place]>,
     custody: Arc<Custody>,
+    devices: Mutex<HashMap<DeviceTag, Rank>>,
     /// By their members, the groups that some have yet to join, oldest first.
     forming: Mutex<HashMap<Arc<[Rank]>, VecDeque<Forming>>>,
 }
@@ -55,6 +56,7 @@ impl Meeting {
             failure: OnceLock::new(),
             places: (0..ranks).map(|_| Place::default()).collect(),
             custody: Arc::default(),
+            devices: Mutex::default(),
             forming: Mutex::default(),
         }))
     }
@@ -114,6 +116,17 @@ pub(super) fn taken(rank: Rank) -> Error {
 }
 
 impl Seat {
+    /// Fails the meeting if another rank uses `device`.
+    pub(super) fn claim(&self, device: DeviceTag) {
+        let Some(other) = lock(&self.meeting.devices).insert(device, self.rank) else {
+            return;
+        };
+        let [low, high] = [other.min(self.rank), other.max(self.rank)].map(|it| it as usize);
+        let error = format!("joining: ranks {low} and {high} both use {device}");
+        let error = ErrorKind::Mismatch.because(error);
+        self.fail(&error.with_rank(high).with_peer(low));
+    }
+
     /// Takes all messages that have come, by sender.
     pub(super) fn take_mail(&self) -> HashMap<(Rank, Topic), Vec<u8>> {
         std::mem::take(&mut lock(&self.meeting.places[self.rank as usize].mailbox))
@@ -184,6 +197,10 @@ impl Bootstrap for Seat {
 
     fn identity(&self) -> Option<u64> {
         Some(self.meeting.board.0.locator().identity)
+    }
+
+    fn last_call(&self) -> Option<String> {
+        self.meeting.board.last_call(self.rank)
     }
 
     fn absent(&self, number: u64) -> (u64, Vec<Rank>) {

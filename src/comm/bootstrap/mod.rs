@@ -13,7 +13,7 @@ use std::task::Poll;
 use std::thread;
 use std::time::Duration;
 
-use jumar_hal::{Error, ErrorKind, Result};
+use jumar_hal::{Error, ErrorKind, Npu, Result};
 
 pub(super) use self::custody::Deposit;
 use self::meeting::Meeting;
@@ -54,6 +54,10 @@ enum Venue {
 /// What a message is about. Each ordered pair of ranks uses a topic once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Topic(u64);
+
+/// The same for two ranks exactly if they use one device: a server, if known, above an id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct DeviceTag(u64);
 
 /// One rank's line to the others. All methods may be called from any thread, and none waits for
 /// another rank to call.
@@ -102,6 +106,9 @@ pub(super) trait Bootstrap: Send + Sync {
 
     /// A number that all ranks of this meeting have, and no others. `None` until it is known.
     fn identity(&self) -> Option<u64>;
+
+    /// The latest collective that this rank has put on the board, if the board is at hand.
+    fn last_call(&self) -> Option<String>;
 
     /// The earliest call up to `number` that some ranks have not reached, and those ranks.
     fn absent(&self, number: u64) -> (u64, Vec<Rank>);
@@ -174,6 +181,7 @@ impl Rendezvous {
     pub(super) fn attend(
         &self,
         rank: Rank,
+        device: DeviceTag,
         topology: &Topology,
         timeout: Duration,
     ) -> Result<Box<dyn Bootstrap>> {
@@ -181,10 +189,12 @@ impl Rendezvous {
         let invitation = match &self.0 {
             Venue::InProcess(meeting) => {
                 let meeting = meeting.get_or_init(|| Meeting::new(ranks, Sheet::private));
-                return Ok(Box::new(meeting.clone()?.take_seat(rank, ranks)?));
+                let seat = meeting.clone()?.take_seat(rank, ranks)?;
+                seat.claim(device);
+                return Ok(Box::new(seat));
             }
             Venue::Part(whole, members) => return Ok(Box::new(whole.seat_among(members, rank)?)),
-            Venue::Branch(branch) => return Ok(Box::new(branch.attend(rank, timeout)?)),
+            Venue::Branch(branch) => return Ok(Box::new(branch.attend(rank, device, timeout)?)),
             Venue::Host(host) => host.invitation(),
             Venue::Guest(root_info) => root_info.0,
             Venue::Table { address, job, host } => {
@@ -197,7 +207,7 @@ impl Rendezvous {
                 invitation
             }
         };
-        let seat = RemoteSeat::dial(Directions::Known(invitation), rank, ranks, timeout)?;
+        let seat = RemoteSeat::dial(Directions::Known(invitation), rank, ranks, device, timeout)?;
         Ok(Box::new(seat))
     }
 }
@@ -213,6 +223,26 @@ fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
     thread
         .map(drop)
         .map_err(|error| ErrorKind::Runtime.because(format_args!("cannot start a thread: {error}")))
+}
+
+impl DeviceTag {
+    /// A mock machine numbers all its devices. Real ones know only their place in their server.
+    pub(super) fn of(npu: &Npu, topology: &Topology, rank: usize) -> Self {
+        let (info, server) = (npu.info(), u64::from(topology.place(rank).server));
+        Self(match npu.watch() {
+            Some(_) => u64::from(u32::MAX) << 32 | u64::from(info.id),
+            None => server << 32 | u64::from(info.physical_id),
+        })
+    }
+}
+
+impl fmt::Display for DeviceTag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match ((self.0 >> 32) as u32, self.0 as u32) {
+            (u32::MAX, id) => write!(f, "device {id}"),
+            (server, id) => write!(f, "device {id} of server {server}"),
+        }
+    }
 }
 
 impl Topic {

@@ -184,7 +184,7 @@ impl Operation for Batch {
 
     fn doomed(&self, number: u64) -> Option<Error> {
         let bootstrap = &self.member.bootstrap;
-        bootstrap.failure().or_else(|| {
+        self.member.failure().or_else(|| {
             let rank = self
                 .collective
                 .and_then(|_| bootstrap.left_before(number))?;
@@ -217,7 +217,8 @@ impl Operation for Batch {
             let cause = format_args!("{title}: rank {peer} has not {deed} it; rank {rank} waited");
             return error.context(cause).with_rank(peer);
         }
-        error.context(title).with_rank(rank).with_peer(peer)
+        let link = title + &member.ports_to(leg.peer);
+        error.context(link).with_rank(rank).with_peer(peer)
     }
 
     fn awaits(&self, number: u64, task: Option<&Task>) -> Option<Vec<Awaited>> {

@@ -18,7 +18,7 @@ fn frame(parts: &[&[u8]]) -> Vec<u8> {
 fn hello(info: &RootInfo, version: u32, ranks: u32, rank: u32) -> Vec<u8> {
     let secret = u128::from_str_radix(&secret_of(info), 16).unwrap();
     let words = [version, ranks, rank].map(u32::to_le_bytes).concat();
-    frame(&[&[1], &words, &[0; 16], &secret.to_be_bytes()])
+    frame(&[&[1], &words, &[0; 28], &secret.to_be_bytes()])
 }
 
 fn connect(info: &RootInfo, bytes: &[u8]) -> TcpStream {

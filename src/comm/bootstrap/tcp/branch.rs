@@ -10,7 +10,7 @@ use jumar_hal::{ErrorKind, Result};
 use super::line::{Line, Outbox};
 use super::wire::Message;
 use super::{Host, Invitation, RemoteSeat, RootInfo, check_address};
-use crate::comm::bootstrap::{Topic, fingerprint};
+use crate::comm::bootstrap::{DeviceTag, Topic, fingerprint};
 use crate::lock;
 use crate::plan::Rank;
 
@@ -51,6 +51,7 @@ impl Branch {
     pub(in crate::comm::bootstrap) fn attend(
         &self,
         rank: Rank,
+        device: DeviceTag,
         timeout: Duration,
     ) -> Result<RemoteSeat> {
         let (parent, outbox) = (&self.parent, self.parent.outbox.upgrade());
@@ -77,7 +78,7 @@ impl Branch {
                 _outbox: outbox,
             })
         };
-        RemoteSeat::dial(directions, rank, self.members.len() as u32, timeout)
+        RemoteSeat::dial(directions, rank, self.members.len() as u32, device, timeout)
     }
 
     /// Groups of the same members are told apart by the order in which they are made.

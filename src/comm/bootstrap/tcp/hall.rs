@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 
 use jumar_hal::{Error, ErrorKind, Result};
 
-use super::process_tag;
 use super::wire::{Hello, Message, invalid};
+use super::{gone, process_tag};
 use crate::comm::bootstrap::Bootstrap;
 use crate::comm::bootstrap::meeting::{Meeting, Seat};
 use crate::comm::bootstrap::sheet::Sheet;
@@ -57,6 +57,7 @@ struct Inquest {
 struct Guest {
     seat: Seat,
     socket: Arc<TcpStream>,
+    pid: u32,
     is_in_other_process: bool,
     has_left: bool,
     has_closed: bool,
@@ -70,6 +71,20 @@ impl Guest {
         if message.write(&*self.socket).is_err() {
             let _ = self.socket.shutdown(Shutdown::Both);
         }
+    }
+
+    fn lost(&self, rank: Rank, why: &io::Error) -> Error {
+        let what = match why.kind() {
+            io::ErrorKind::InvalidData => {
+                format!("rank {rank} broke the bootstrap's protocol: {why}")
+            }
+            io::ErrorKind::Other => format!("rank {rank} cannot be served: {why}"),
+            _ => format!(
+                "{}: its connection ended before it left the communicator",
+                gone(rank, self.pid, self.seat.last_call())
+            ),
+        };
+        ErrorKind::Network.because(what).with_rank(rank as usize)
     }
 
     fn deliver_mail(&self) {
@@ -117,12 +132,14 @@ impl Hall {
         let guest = Guest {
             seat: meeting.take_seat(hello.rank, hello.ranks)?,
             socket: Arc::clone(socket),
+            pid: hello.pid,
             is_in_other_process: hello.process != process_tag(),
             has_left: false,
             has_closed: false,
             held_bytes: 0,
             unanswered: 0,
         };
+        guest.seat.claim(hello.device);
         let board = meeting.board.0.locator();
         if !guest.is_in_other_process && self.told[3].is_none() {
             self.tell_all(3, Some(Message::HostedBy(hello.rank)));
@@ -222,7 +239,7 @@ impl Hall {
             };
             if guest.seat.has_made(*number) {
                 let why = invalid(format!("it made call #{number} twice"));
-                guest.seat.fail(&lost(*rank, &why));
+                guest.seat.fail(&guest.lost(*rank, &why));
             }
             match guest.seat.agree(*number, signature) {
                 Poll::Pending => return true,
@@ -243,7 +260,7 @@ impl Hall {
         };
         let has_reported = self.inquest.as_ref().is_some_and(|it| it.reporter == rank);
         if !(guest.has_left || has_reported) || why.kind() == io::ErrorKind::InvalidData {
-            guest.seat.fail(&lost(rank, why));
+            guest.seat.fail(&guest.lost(rank, why));
         }
         let socket = Arc::clone(&guest.socket);
         self.note_answer(rank);
@@ -295,14 +312,4 @@ impl Hall {
             self.told[kind] = Some(news);
         }
     }
-}
-
-fn lost(rank: Rank, why: &io::Error) -> Error {
-    let what = match why.kind() {
-        io::ErrorKind::InvalidData => format!("broke the bootstrap's protocol: {why}"),
-        io::ErrorKind::Other => format!("cannot be served: {why}"),
-        _ => "is gone: its connection ended before it left the communicator".into(),
-    };
-    let error = ErrorKind::Network.because(format_args!("rank {rank} {what}"));
-    error.with_rank(rank as usize)
 }

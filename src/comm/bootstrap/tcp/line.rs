@@ -11,11 +11,11 @@ use std::time::{Duration, Instant};
 use jumar_hal::{Error, ErrorKind, Result};
 
 use super::wire::{Hello, MAX_BYTES, Message, invalid};
-use super::{Directions, Invitation, process_tag, spawn};
-use crate::comm::bootstrap::Topic;
+use super::{Directions, Invitation, gone, process_tag, spawn};
 use crate::comm::bootstrap::board::Board;
 use crate::comm::bootstrap::custody::Custody;
 use crate::comm::bootstrap::sheet::{Locator, Sheet};
+use crate::comm::bootstrap::{DeviceTag, Topic};
 use crate::lock;
 use crate::plan::Rank;
 
@@ -34,6 +34,7 @@ pub(super) struct Line {
     address: OnceLock<SocketAddr>,
     pub(super) rank: Rank,
     ranks: u32,
+    device: DeviceTag,
     started: Instant,
     pub(super) timeout: Duration,
     pub(super) outbox: Weak<Sender<Message>>,
@@ -62,6 +63,7 @@ pub(super) struct State {
     obstacle: Option<io::Error>,
     /// A rank that dies if the host does.
     hosted_by: Option<Rank>,
+    host_pid: u32,
     /// The error that this rank has sent to the host.
     pub(super) reported: Option<Error>,
     /// By sender.
@@ -97,6 +99,7 @@ impl Line {
         directions: Directions,
         rank: Rank,
         ranks: u32,
+        device: DeviceTag,
         timeout: Duration,
     ) -> Result<(Arc<Self>, Outbox)> {
         let (outbox, queued) = mpsc::channel();
@@ -108,6 +111,7 @@ impl Line {
                 .map_or_else(OnceLock::new, OnceLock::from),
             rank,
             ranks,
+            device,
             started: Instant::now(),
             timeout,
             outbox: Arc::downgrade(&outbox),
@@ -173,12 +177,14 @@ impl Line {
         let lost = ErrorKind::Network.because(format_args!(
             "rank {rank} has lost the bootstrap's host at {address}: {why}"
         ));
-        match lock(&self.state).hosted_by.filter(|&host| host != rank) {
-            Some(host) => lost
-                .context(format_args!("rank {host} is gone, and the host with it"))
-                .with_rank(host as usize),
-            None => lost,
-        }
+        let state = lock(&self.state);
+        let Some(host) = state.hosted_by.filter(|&host| host != rank) else {
+            return lost;
+        };
+        let last_call = self.board.get().and_then(|board| board.last_call(host));
+        let gone = gone(host, state.host_pid, last_call);
+        lost.context(format_args!("{gone}, and the host with it"))
+            .with_rank(host as usize)
     }
 
     fn await_invitation(&self, directions: Directions) -> Result<Invitation> {
@@ -204,7 +210,7 @@ impl Line {
             let obstacle = match greeted {
                 Ok((socket, Message::Welcome(board))) => {
                     self.settle(board, state.has_left);
-                    state.is_seated = true;
+                    (state.is_seated, state.host_pid) = (true, board.pid);
                     return Ok(socket);
                 }
                 Ok((_, Message::Failed(error))) => return Err(error),
@@ -248,6 +254,8 @@ impl Line {
             ranks: self.ranks,
             timeout_ms: self.timeout.as_millis().try_into().unwrap_or(u64::MAX),
             process: process_tag(),
+            pid: std::process::id(),
+            device: self.device,
         };
         Message::Hello(hello).write(&*socket)?;
         let answer = Message::read(&*socket, MAX_BYTES, self.ranks)?;

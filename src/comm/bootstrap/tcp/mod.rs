@@ -21,6 +21,7 @@ pub(super) use self::host::Host;
 pub(super) use self::remote::RemoteSeat;
 pub use self::root_info::RootInfo;
 use super::spawn;
+use crate::plan::Rank;
 
 /// What a rank shows to be admitted.
 type Key = [u8; 16];
@@ -58,6 +59,17 @@ fn check_address(address: SocketAddr) -> Result<()> {
     Err(ErrorKind::InvalidArgument.because(format_args!(
         "the address is {address}, expected a loopback address and a port from 1 to 65535"
     )))
+}
+
+/// What is known of a rank whose process has ended. A `pid` of 0 is unknown.
+fn gone(rank: Rank, pid: u32, last_call: Option<String>) -> String {
+    let pid = (pid != 0).then(|| format!("pid {pid}"));
+    let last_call = last_call.map(|call| format!("last call: {call}"));
+    let facts: Vec<_> = pid.into_iter().chain(last_call).collect();
+    match facts.is_empty() {
+        true => format!("rank {rank} is gone"),
+        false => format!("rank {rank} is gone ({})", facts.join(", ")),
+    }
 }
 
 /// Tells this process from others, also from its forks and from those in other containers.

@@ -12,7 +12,7 @@ use jumar_hal::{Error, Result};
 use super::line::{Line, Outbox, PATIENCE};
 use super::wire::Message;
 use super::{Branch, Directions};
-use crate::comm::bootstrap::{Bootstrap, Deposit, Rendezvous, Topic, Venue};
+use crate::comm::bootstrap::{Bootstrap, Deposit, DeviceTag, Rendezvous, Topic, Venue};
 use crate::comm::signature::Signature;
 use crate::lock;
 use crate::plan::Rank;
@@ -42,9 +42,10 @@ impl RemoteSeat {
         directions: Directions,
         rank: Rank,
         ranks: u32,
+        device: DeviceTag,
         timeout: Duration,
     ) -> Result<Self> {
-        let (line, outbox) = Line::dial(directions, rank, ranks, timeout)?;
+        let (line, outbox) = Line::dial(directions, rank, ranks, device, timeout)?;
         let dialling = Arc::new(Dialling(Arc::clone(&line)));
         Ok(Self {
             line,
@@ -189,6 +190,10 @@ impl Bootstrap for RemoteSeat {
     /// Only where the board is at hand, since it alone says at once who is absent.
     fn identity(&self) -> Option<u64> {
         Some(self.line.board.get()?.0.locator().identity)
+    }
+
+    fn last_call(&self) -> Option<String> {
+        self.line.board.get()?.last_call(self.rank())
     }
 
     fn absent(&self, number: u64) -> (u64, Vec<Rank>) {

@@ -7,9 +7,9 @@ use std::io::{self, Read, Write};
 use jumar_hal::{Error, ErrorKind};
 
 use super::Key;
-use crate::comm::bootstrap::Topic;
 use crate::comm::bootstrap::board::MAX_CALL;
 use crate::comm::bootstrap::sheet::Locator;
+use crate::comm::bootstrap::{DeviceTag, Topic};
 use crate::comm::signature::{Signature, WORDS};
 use crate::plan::Rank;
 use crate::topology::MAX_RANKS;
@@ -61,6 +61,8 @@ pub(super) struct Hello {
     pub(super) ranks: u32,
     pub(super) timeout_ms: u64,
     pub(super) process: u64,
+    pub(super) pid: u32,
+    pub(super) device: DeviceTag,
 }
 
 impl Message {
@@ -75,8 +77,8 @@ impl Message {
         match self {
             Self::Hello(hello) => put(
                 1,
-                &[VERSION, hello.ranks, hello.rank],
-                &[hello.timeout_ms, hello.process],
+                &[VERSION, hello.ranks, hello.rank, hello.pid],
+                &[hello.timeout_ms, hello.process, hello.device.0],
                 &hello.key,
             ),
             Self::Welcome(board) => put(2, &[board.pid, board.fd], &[board.identity], &[]),
@@ -177,8 +179,10 @@ impl<'a> Fields<'a> {
         Ok(Hello {
             ranks,
             rank: self.rank(ranks)?,
+            pid: self.word()?,
             timeout_ms: self.long()?,
             process: self.long()?,
+            device: DeviceTag(self.long()?),
             key: self.bytes()?,
         })
     }
@@ -274,6 +278,8 @@ mod tests {
             ranks: 4,
             timeout_ms: 5,
             process: 6,
+            pid: 8,
+            device: DeviceTag(9),
         };
         let errors = ErrorKind::ALL.iter().map(|kind| kind.because("why"));
         let messages = [
