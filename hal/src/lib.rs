@@ -20,6 +20,8 @@ mod device;
 pub mod diagnostics;
 mod error;
 pub mod net;
+#[doc(hidden)]
+pub mod ranges;
 mod safe;
 pub mod vendor;
 

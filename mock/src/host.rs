@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
+use zerocopy::{FromBytes, IntoBytes};
 
 /// The bytes of memory that this process can still take, within its control group's limit.
 pub fn available_memory() -> u64 {
@@ -28,9 +29,12 @@ pub(crate) fn monotonic_ns() -> u64 {
     now.map_or(0, |now| Duration::from(now).as_nanos() as u64)
 }
 
-pub(crate) fn random() -> jumar_hal::Result<u64> {
+pub(crate) fn random<T: FromBytes + IntoBytes>() -> jumar_hal::Result<T> {
     let lacking = |error| format!("the system has no random numbers: {error}");
-    getrandom::u64().map_err(|error| jumar_hal::ErrorKind::Runtime.because(lacking(error)))
+    let mut value = T::new_zeroed();
+    let filled = getrandom::fill(value.as_mut_bytes());
+    filled.map_err(|error| jumar_hal::ErrorKind::Runtime.because(lacking(error)))?;
+    Ok(value)
 }
 
 /// The least room that this process's control group, or one above it, has left.

@@ -6,14 +6,14 @@
 
 use std::ops::Range;
 
-use rangemap::RangeSet;
+use jumar_hal::ranges::RangeSet;
 
 use super::partials::{Home, Partials};
 use super::rule::Rule;
 use super::tree::Tree;
 use super::{Built, Draft, Unfit, all_to_all};
 use crate::Collective;
-use crate::plan::{Area, Move, Rank, clip};
+use crate::plan::{Area, Move, Rank};
 
 /// One dimension.
 #[derive(Clone, Copy)]
@@ -192,8 +192,10 @@ impl Grid {
             return vec![positions];
         }
         let ranks = &self.ranks[positions.start as usize..positions.end as usize];
-        let runs: RangeSet<u32> = ranks.iter().map(|&rank| rank..rank + 1).collect();
-        runs.into_iter().collect()
+        let mut ranks = ranks.to_vec();
+        ranks.sort_unstable();
+        let runs = ranks.chunk_by(|a, b| a + 1 == *b);
+        runs.map(|run| run[0]..run[0] + run.len() as u32).collect()
     }
 
     /// `chunks` says what a rank is given for some positions.
@@ -319,8 +321,8 @@ impl Grid {
     /// The handovers, reversed, that carry the root's chunks to their owners, step by step; and the
     /// chunks that pass each rank.
     fn paths_from(&self, root: Rank) -> (Vec<Vec<Handover>>, Vec<RangeSet<u32>>) {
-        let mut passing = vec![RangeSet::new(); self.ranks.len()];
-        passing[root as usize].insert(0..self.ranks.len() as u32);
+        let mut passing = vec![RangeSet::default(); self.ranks.len()];
+        passing[root as usize].insert(0..self.ranks.len() as u32, ());
         let steps = self.rounds(0).into_iter().rev().map(|round| {
             let mut step = Vec::new();
             for Handover {
@@ -329,15 +331,15 @@ impl Grid {
                 positions,
             } in self.handovers(round)
             {
-                let held = passing[to as usize].overlapping(&positions);
-                step.extend(held.map(|held| Handover {
+                let held = passing[to as usize].within(&positions);
+                step.extend(held.map(|(positions, ())| Handover {
                     from: to,
                     to: from,
-                    positions: clip(held, &positions),
+                    positions,
                 }));
             }
             for Handover { to, positions, .. } in &step {
-                passing[*to as usize].insert(positions.clone());
+                passing[*to as usize].insert(positions.clone(), ());
             }
             step
         });

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rangemap::RangeSet;
+use jumar_hal::ranges::RangeSet;
 
 use super::{Built, Draft};
 use crate::plan::{Area, Chunks, Move, Rank, clip};
@@ -28,7 +28,7 @@ impl Partials {
         Self {
             home,
             root: draft.goal.root,
-            started: vec![RangeSet::new(); draft.goal.ranks as usize],
+            started: vec![RangeSet::default(); draft.goal.ranks as usize],
         }
     }
 
@@ -42,8 +42,8 @@ impl Partials {
     ) -> Built {
         self.start(draft, rank, chunks.clone())?;
         let (started, area) = (&self.started[peer as usize], self.area(peer));
-        let partial = started.overlapping(&chunks);
-        let partial = partial.map(|part| area.of(peer, clip(part, &chunks)));
+        let partial = started.within(&chunks);
+        let partial = partial.map(|(part, ())| area.of(peer, part));
         let fresh = started.gaps(&chunks).map(|gap| Area::Input.of(peer, gap));
         let mut moves = (partial.chain(fresh)).flat_map(|from| self.moves_home(rank, from));
         moves.try_for_each(|(from, to)| draft.add(rank, Move::reduce(from, to)))
@@ -51,11 +51,15 @@ impl Partials {
 
     /// Has `rank` make its input the partials of those `chunks` that have none yet.
     pub(super) fn start(&mut self, draft: &mut Draft<'_>, rank: Rank, chunks: Range<u32>) -> Built {
+        let mut is_new = false;
         for gap in self.started[rank as usize].gaps(&chunks) {
             let mut moves = self.moves_home(rank, Area::Input.of(rank, gap));
             moves.try_for_each(|(from, to)| draft.add(rank, Move::copy(from, to)))?;
+            is_new = true;
         }
-        self.started[rank as usize].insert(chunks);
+        if is_new {
+            self.started[rank as usize].insert(chunks, ());
+        }
         Ok(())
     }
 

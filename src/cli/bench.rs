@@ -84,7 +84,8 @@ pub fn run(args: &BenchArgs, out: &mut dyn Write) -> Result<()> {
                 InProcess::new(callers, topology, mode, &watch).with_faults(&args.faults);
             let outcome = job.lead(&mut ranks, out);
             faults::warn_of(ranks.unfired());
-            outcome
+            // Exit frees thousands of links sooner than taking them down does.
+            outcome.map(|()| std::mem::forget(ranks))
         }
     };
     watch.finish(outcome)
@@ -142,7 +143,7 @@ impl Job {
     }
 
     fn sweep(&self, ranks: &mut dyn Ranks, tell: &mut dyn FnMut(Step) -> Result<()>) -> Result<()> {
-        for algorithm in &self.algorithms {
+        for (index, algorithm) in self.algorithms.iter().enumerate() {
             let may_skip = self.args.may_skip(algorithm);
             if may_skip && let Err(why) = room::links(self, algorithm) {
                 tell(Step::Skipped(algorithm, why))?;
@@ -151,9 +152,10 @@ impl Job {
             ranks
                 .configure(&self.args.config(algorithm))
                 .map_err(classify)?;
-            for case in &self.cases {
+            for (row, case) in (index * self.cases.len() + 1..).zip(&self.cases) {
                 tell(Step::Starting(algorithm, case))?;
-                match self.measure(ranks, algorithm, case) {
+                let is_last = row == self.algorithms.len() * self.cases.len();
+                match self.measure(ranks, algorithm, case, is_last) {
                     Ok(measured) => tell(Step::Measured(algorithm, case, measured))?,
                     // Every rank gets this refusal, before it has enqueued anything.
                     Err(why) if may_skip && why.kind() == ErrorKind::Unsupported => {
@@ -171,12 +173,21 @@ impl Job {
         Ok(())
     }
 
-    fn measure(&self, ranks: &dyn Ranks, algorithm: &str, case: &Case) -> jumar::Result<Measured> {
+    fn measure(
+        &self,
+        ranks: &dyn Ranks,
+        algorithm: &str,
+        case: &Case,
+        is_last: bool,
+    ) -> jumar::Result<Measured> {
         let (args, mut team) = (&self.args, ranks.seat(case)?);
         if args.faults.flips_bits() {
             team = Box::new(Scrutiny::new(team));
         }
         let mut measured = measure(&*team, args.site.mode, args.iters, args.warmup_iters)?;
+        if is_last {
+            team.end_job();
+        }
         if is_batch(case.collective) {
             measured.algorithm = if algorithm == PAIRWISE {
                 PAIRWISE

@@ -1,6 +1,5 @@
 //! One rank's part of a plan, as tasks on addresses.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 
 use jumar_hal::{DeviceAddr, Reduction, Result};
@@ -78,7 +77,7 @@ impl<'a> Lowering<'a> {
     pub(super) fn needs(&self) -> Vec<Need> {
         let rank = self.member.rank;
         let visitors = self.choice.plan.visitors(rank);
-        let mut needs: BTreeSet<_> = visitors
+        let mut needs: Vec<_> = visitors
             .map(|(peer, area)| Need::Give(peer, Item::Window(self.window(area))))
             .collect();
         for op in self.program() {
@@ -94,7 +93,9 @@ impl<'a> Lowering<'a> {
                 }
             }
         }
-        needs.into_iter().collect()
+        needs.sort_unstable();
+        needs.dedup();
+        needs
     }
 
     /// The tasks, once all needs are met.
@@ -175,19 +176,30 @@ impl<'a> Lowering<'a> {
         place.offset_bytes + block as u64 * self.facts.count * self.facts.dtype.size()
     }
 
-    /// The first element of a chunk within its buffer, and how many it has.
-    fn elements(&self, area: Area, segment: u8, index: u32, piece: Piece) -> (u64, u64) {
+    /// As many of `chunks` as lie one behind another: how many, their first element within their
+    /// buffer, and how many elements they have.
+    fn elements(&self, chunks: Chunks, segment: u8, piece: Piece) -> (u32, u64, u64) {
         let (plan, segment) = (&self.choice.plan, u64::from(segment));
-        if area == Area::Scratch {
-            let index = segment * u64::from(plan.scratch_chunks) + u64::from(index);
-            return (index * piece.chunk, piece.chunk);
+        if chunks.area == Area::Scratch {
+            let index = segment * u64::from(plan.scratch_chunks) + u64::from(chunks.first);
+            return (
+                chunks.len,
+                index * piece.chunk,
+                u64::from(chunks.len) * piece.chunk,
+            );
         }
         let per_block = plan.layout.chunks_per_block;
-        let cut = segment * u64::from(per_block) + u64::from(index % per_block);
-        let (start, count) = self.block(area, index / per_block);
-        let within = piece.start + cut * piece.chunk;
+        let (block, index) = (chunks.first / per_block, chunks.first % per_block);
+        let (start, count) = self.block(chunks.area, block);
+        let within =
+            piece.start + (segment * u64::from(per_block) + u64::from(index)) * piece.chunk;
         let len = count.min(piece.start + piece.len).saturating_sub(within);
-        (start + within, len.min(piece.chunk))
+        let taken = chunks.len.min(per_block - index);
+        (
+            taken,
+            start + within,
+            len.min(u64::from(taken) * piece.chunk),
+        )
     }
 
     /// The first element of a block, and how many it has. A V form touches no peer's buffers.
@@ -208,9 +220,11 @@ impl<'a> Lowering<'a> {
     fn extents(&self, step: Move, piece: Piece) -> Vec<Extent> {
         let size = self.facts.dtype.size();
         let mut extents: Vec<Extent> = Vec::new();
-        for (from, to) in step.from.range().zip(step.to.range()) {
-            let (from, from_len) = self.elements(step.from.area, step.segment, from, piece);
-            let (to, to_len) = self.elements(step.to.area, step.segment, to, piece);
+        let mut done = 0;
+        while done < step.from.len {
+            let rest = |end: Chunks| self.elements(end.part(done..end.len), step.segment, piece);
+            let [(from_chunks, from, from_len), (to_chunks, to, to_len)] = step.ends().map(rest);
+            done += from_chunks.min(to_chunks);
             let (from, to, len) = (from * size, to * size, from_len.min(to_len) * size);
             match extents.last_mut() {
                 _ if len == 0 => {}

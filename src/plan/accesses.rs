@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use rangemap::RangeMap;
+use jumar_hal::ranges::RangeMap;
 
 use super::clock::Event;
-use super::{Chunks, Layout, Move, clip};
+use super::{Chunks, Layout, Move};
 
 /// The earlier accesses that a new one must come after.
 pub(super) struct Accesses {
@@ -34,7 +34,7 @@ impl Accesses {
         Self {
             layout,
             in_place,
-            buffers: vec![RangeMap::new(); layout.buffers()],
+            buffers: vec![RangeMap::default(); layout.buffers()],
         }
     }
 
@@ -52,7 +52,7 @@ impl Accesses {
             .into_iter()
             .flat_map(move |(end, writes)| {
                 let (buffer, range) = self.locate(step.segment, end);
-                let histories = self.buffers[buffer].overlapping(range);
+                let histories = self.buffers[buffer].within(&range);
                 let accesses = histories.flat_map(move |(_, history)| {
                     let readers = if writes { &history.readers[..] } else { &[] };
                     history.writer.iter().chain(readers)
@@ -65,7 +65,7 @@ impl Accesses {
     pub(super) fn clutter(&self, step: Move) -> (usize, usize) {
         let histories = step.ends().into_iter().flat_map(|end| {
             let (buffer, range) = self.locate(step.segment, end);
-            self.buffers[buffer].overlapping(range).enumerate()
+            self.buffers[buffer].within(&range).enumerate()
         });
         histories.fold((0, 0), |(ranges, readers), (index, (_, history))| {
             (ranges + index.min(1), readers + history.readers.len())
@@ -78,18 +78,11 @@ impl Accesses {
         let (buffer, range) = self.locate(step.segment, step.from);
         // Apart from the output, an input is never written, so its readers do not matter.
         if self.in_place || step.from.area != super::Area::Input {
-            let buffer = &mut self.buffers[buffer];
-            let known = buffer
-                .overlapping(&range)
-                .map(|(part, history)| (clip(part, &range), history.clone()));
-            let fresh = buffer.gaps(&range).map(|gap| (gap, History::default()));
-            for (part, mut history) in known.chain(fresh).collect::<Vec<_>>() {
-                let is_other =
-                    |reader: &Access| (reader.event.rank, reader.lane) != (event.rank, lane);
+            let is_other = |reader: &Access| (reader.event.rank, reader.lane) != (event.rank, lane);
+            self.buffers[buffer].update(&range, |history| {
                 history.readers.retain(is_other);
                 history.readers.push(access);
-                buffer.insert(part, history);
-            }
+            });
         }
 
         let (buffer, range) = self.locate(step.segment, step.to);

@@ -6,6 +6,7 @@
 use foldhash::HashMap;
 use jumar_hal::Costs;
 
+use super::chain::Chain;
 use super::{Area, Layout, MAX_LANES, Move, Op, Plan, Rank, Routes, Steps, cpu_cost};
 
 /// What waking another core costs a mock, before that core does anything.
@@ -30,6 +31,8 @@ pub(crate) struct Floor {
     /// The longest part's steps, and the busiest wire's time for each byte of a chunk.
     steps: usize,
     wire_ns: f64,
+    /// Of no time on a CPU.
+    chain: Chain,
 }
 
 impl Load {
@@ -102,24 +105,25 @@ impl Floor {
             byte_ns,
             cuts: u64::from(layout.chunks_per_block) * parts.len() as u64,
         };
+        let chain = (costs.shared_cores.is_none()).then(|| Chain::of(parts, routes, costs.task_ns));
         Self {
             one_lane,
             steps,
             wire_ns,
+            chain: chain.unwrap_or_default(),
         }
     }
 
     /// For each part cut into `depth` segments, on one lane or on many.
     pub(crate) fn load(&self, depth: u32, has_lanes: bool, costs: Costs) -> Load {
-        if !has_lanes {
-            return self.one_lane;
-        }
-        Load {
+        let mut load = self.one_lane;
+        if has_lanes {
             // A step takes a signal, a wait and a move, then a fork and a join.
-            fixed_ns: 5.0 * (self.steps + depth as usize - 1) as f64 * costs.task_ns,
-            byte_ns: [self.wire_ns; 2],
-            ..self.one_lane
+            load.fixed_ns = 5.0 * (self.steps + depth as usize - 1) as f64 * costs.task_ns;
+            load.byte_ns = [self.wire_ns; 2];
         }
+        load.fixed_ns = load.fixed_ns.max(self.chain.time_ns(depth, has_lanes));
+        load
     }
 }
 

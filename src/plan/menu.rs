@@ -109,13 +109,15 @@ impl Menu {
     /// The cheapest plan for a call of `size`.
     pub(crate) fn choose(&self, size: Size) -> Result<Choice> {
         let time_ns = |load: Load, runs| load.time_ns(runs, size.count, size.element_bytes);
-        let mut likeliest: Vec<_> = self.candidates.iter().enumerate().collect();
-        likeliest.sort_by(|(_, a), (_, b)| time_ns(a.floor, 1).total_cmp(&time_ns(b.floor, 1)));
+        let floors = self.candidates.iter().map(|one| time_ns(one.floor, 1));
+        let mut likeliest: Vec<_> = floors.enumerate().collect();
+        likeliest.sort_by(|(_, a), (_, b)| a.total_cmp(b));
         let mut best: Option<((f64, usize), u64)> = None;
         let (mut least_scratch, mut moves) = (u64::MAX, 0);
-        for (index, candidate) in likeliest {
+        for (index, floor_ns) in likeliest {
+            let candidate = &self.candidates[index];
             if let Some(((best_ns, _), _)) = best {
-                let is_beaten = best_ns < time_ns(candidate.floor, 1);
+                let is_beaten = best_ns < floor_ns;
                 if is_beaten || moves + candidate.moves > MOVES_PER_CHOICE {
                     continue;
                 }

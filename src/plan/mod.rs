@@ -11,6 +11,7 @@
 // which keeps building and checking near linear.
 
 mod accesses;
+mod chain;
 pub(crate) mod check;
 mod clock;
 pub(crate) mod cost;
@@ -21,7 +22,6 @@ mod routes;
 mod selection;
 mod user;
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -142,7 +142,7 @@ pub(crate) struct Plan {
     pub(crate) scratch_chunks: u32,
     pub(crate) programs: Vec<Vec<Op>>,
     /// For each rank, who touches which of its buffers.
-    visitors: OnceLock<Vec<BTreeSet<(Rank, Area)>>>,
+    visitors: OnceLock<Vec<Vec<(Rank, Area)>>>,
 }
 
 /// Where a call's buffers are, as far as that shapes its plan.
@@ -175,11 +175,15 @@ impl Plan {
     /// The other ranks that touch the memory of `owner`, each with the buffer that it touches.
     pub(crate) fn visitors(&self, owner: Rank) -> impl Iterator<Item = (Rank, Area)> {
         let index = || {
-            let mut visitors = vec![BTreeSet::new(); self.programs.len()];
+            let mut visitors = vec![Vec::new(); self.programs.len()];
             for (rank, program) in (0..).zip(&self.programs) {
                 let ends = program.iter().filter_map(Op::as_move).flat_map(Move::ends);
                 for end in ends.filter(|end| end.rank != rank) {
-                    visitors[end.rank as usize].insert((rank, end.area));
+                    let (known, visit) = (&mut visitors[end.rank as usize], (rank, end.area));
+                    // Those of this rank are the last, and it has one for each area at most.
+                    if !known.iter().rev().take(3).any(|&other| other == visit) {
+                        known.push(visit);
+                    }
                 }
             }
             visitors

@@ -15,6 +15,8 @@ use crate::{ErrorKind, Result};
 
 /// How often a stream is checked for failures.
 pub(super) const HEALTH_PERIOD: Duration = Duration::from_millis(20);
+/// Among very many streams the helper takes this for each, or it would do nothing else.
+const PERIOD_PER_STREAM: Duration = Duration::from_micros(100);
 
 struct Registry {
     streams: Vec<Weak<Shared>>,
@@ -106,7 +108,8 @@ fn help() {
             .wait_timeout(registry, period)
             .unwrap_or_else(PoisonError::into_inner);
         let mut due = Vec::new();
-        if inspected.elapsed() >= HEALTH_PERIOD {
+        let streams = registry.streams.len() as u32;
+        if inspected.elapsed() >= HEALTH_PERIOD.max(PERIOD_PER_STREAM * streams) {
             inspected = Instant::now();
             registry.streams.retain(|stream| stream.strong_count() > 0);
             if registry.streams.is_empty() {

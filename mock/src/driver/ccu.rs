@@ -154,7 +154,7 @@ impl Driver {
             peer: ANYONE,
             route: Route::Ub,
             rights: Rights::BOTH,
-            token: host::random()? as u32,
+            token: host::random()?,
         };
         let key = self.platform.firmware.register_addresses(grant, span)?;
         let token = Token::new(token_id_of(key), grant.token);
@@ -237,7 +237,7 @@ fn no_channel(die: u8, channel: u16) -> Error {
 impl Ccu for Driver {
     fn open(&self) -> Result<Vec<CcuDie>> {
         let (map, mut opened) = (&self.platform.map, lock(&self.ccu));
-        let (block, random) = (map.ccu(self.device), host::random()?);
+        let (block, random) = (map.ccu(self.device), host::random::<u64>()?);
         let memory = self.offer(DeviceAddr(FIRST_ADDR).span(FIRST_ADDR))?;
         // What an ended process held is withdrawn, which frees its CCU too.
         let take = |key| map.live_region(key).is_err().then_some(memory.key);

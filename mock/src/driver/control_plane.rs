@@ -3,9 +3,9 @@
 //! Addresses are labels here: any two ports have a route. Which device lies at its end is learnt
 //! when a jetty on it connects.
 
-use std::collections::HashMap;
 use std::task::Poll;
 
+use foldhash::HashMap;
 use jumar_hal::net::Eid;
 use jumar_hal::{ErrorKind, Result, TpAttributes, TpHandle, TpQuery, TpReply, TpRequest};
 

@@ -18,10 +18,10 @@ mod send_ring;
 mod sharing;
 mod streams;
 
-use std::collections::HashMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
+use foldhash::HashMap;
 use jumar_hal::{
     Capabilities, Ccu, Costs, Device, DeviceInfo, ErrorKind, HostFunction, PathCapabilities,
     Reductions, Result,
@@ -34,6 +34,7 @@ pub(crate) use memory::{host_read, host_write};
 use self::control_plane::ControlPlane;
 use self::handles::Tag;
 use self::streams::StreamTable;
+use crate::host;
 use crate::machine::Platform;
 
 pub(crate) struct Driver {
@@ -52,6 +53,8 @@ pub(crate) struct Driver {
 struct Owned {
     serial: u64,
     free_connections: Vec<u32>,
+    /// Random numbers that are not used yet, since each draw is a system call.
+    tokens: Vec<u32>,
     control_plane: ControlPlane,
     /// The address of each import that is mapped.
     imports: HashMap<u64, Option<u64>>,
@@ -106,6 +109,13 @@ impl Owned {
     fn next_serial(&mut self) -> u64 {
         self.serial += 1;
         self.serial
+    }
+
+    fn next_token(&mut self) -> Result<u32> {
+        if self.tokens.is_empty() {
+            self.tokens.extend(host::random::<[u32; 16]>()?);
+        }
+        Ok(self.tokens.pop().unwrap_or_default())
     }
 }
 

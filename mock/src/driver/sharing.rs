@@ -8,7 +8,6 @@ use super::Driver;
 use super::connections::route_of;
 use super::exports::Subject;
 use crate::firmware::{Grant, lock};
-use crate::host;
 use crate::map::{Resource, Rights, Route, token_id_of};
 
 /// What a network request needs to reach a peer's region. It travels in [`RemoteAddr::key`].
@@ -61,7 +60,7 @@ impl Driver {
             route_of(via),
         );
         let token = if route == Route::Ub {
-            host::random()? as u32
+            lock(&self.owned).next_token()?
         } else {
             0
         };

@@ -156,7 +156,9 @@ impl Firmware {
             total.fetch_add(own.swap(0, Relaxed), Relaxed);
         }
         let addr = engine.addresses[0].load(Relaxed);
-        block.ids(kind).engines[engine.id.load(Relaxed) as usize].store(0, Release);
+        if let Some(entry) = block.id_entry(kind, engine.id.load(Relaxed)) {
+            entry.store(0, Release);
+        }
         self.give_engine_slot(slot);
         self.count_returned(kind.resource().0);
         let len = self
@@ -194,14 +196,14 @@ impl Firmware {
     }
 
     fn take_engine_id(&self, device: u32, shape: RingShape, slot: EngineId) -> Result<u32> {
-        let ids = self.map.device(device).ids(shape.kind);
+        let block = self.map.device(device);
         let take = |entry: &AtomicU32| {
             entry.load(Relaxed) == 0
                 && entry
                     .compare_exchange(0, slot.0 + 1, AcqRel, Relaxed)
                     .is_ok()
         };
-        let mut entries = ids.engines.iter().take(shape.per_device as usize);
+        let mut entries = (0..shape.per_device).map_while(|id| block.id_entry(shape.kind, id));
         let id = entries.position(take).ok_or_else(|| {
             ErrorKind::Exhausted.because(format_args!(
                 "device {device}: out of {}: all {} are in use",
@@ -209,7 +211,7 @@ impl Firmware {
                 shape.per_device
             ))
         })? as u32;
-        ids.used.fetch_max(id + 1, AcqRel);
+        block.ids_used[shape.kind as usize].fetch_max(id + 1, AcqRel);
         Ok(id)
     }
 }

@@ -310,15 +310,12 @@ shared! {
         physical_grants: AtomicU16,
     }
 
-    struct EngineIds {
-        used: AtomicU32,
-        /// One more than the [`EngineId`] behind each id, or 0.
-        engines: [AtomicU32; MAX_ENGINE_IDS],
-    }
-
     /// Not page-aligned, or all devices' notifies would compete for the same few sets of the cache.
+    /// The tables run outwards from the fields between them, so a quiet device touches one page.
     #[repr(align(128))]
     struct DeviceBlock {
+        /// From the last id down and by [`EngineKind`]: one more than its [`EngineId`], or 0.
+        engine_ids: [[AtomicU32; 4]; MAX_ENGINE_IDS],
         /// Raised when a stream moves or fails.
         progress: Signal,
         /// Raised when a queue writes a completion.
@@ -335,8 +332,8 @@ shared! {
         seat: [AtomicU32; 3],
         /// Bytes moved by engines that are gone, by [`Route`].
         moved: [AtomicU64; 4],
-        /// By [`EngineKind`], less one.
-        ids: [EngineIds; 3],
+        /// By [`EngineKind`], how many ids have ever been used.
+        ids_used: [AtomicU32; 4],
         notifies: [NotifyCell; 1 << 16],
         counting_notifies: [NotifyCell; 1 << 11],
         /// Its ranks and what they wait for, in a stall.
@@ -370,18 +367,18 @@ impl Engine {
 
 impl DeviceBlock {
     #[inline]
-    pub(crate) fn ids(&self, kind: EngineKind) -> &EngineIds {
-        &self.ids[kind as usize - 1]
+    pub(crate) fn id_entry(&self, kind: EngineKind, id: u32) -> Option<&AtomicU32> {
+        Some(&self.engine_ids.iter().nth_back(id as usize)?[kind as usize])
     }
 
     #[inline]
     pub(crate) fn engine(&self, kind: EngineKind, id: u32) -> Option<EngineId> {
-        let entry = self.ids(kind).engines.get(id as usize)?;
+        let entry = self.id_entry(kind, id)?;
         entry.load(Acquire).checked_sub(1).map(EngineId)
     }
 
     pub(crate) fn engines(&self, kind: EngineKind) -> impl Iterator<Item = EngineId> {
-        let used = self.ids(kind).used.load(Acquire);
+        let used = self.ids_used[kind as usize].load(Acquire);
         (0..used).filter_map(move |id| self.engine(kind, id))
     }
 

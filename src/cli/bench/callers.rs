@@ -52,6 +52,9 @@ pub trait Team {
 
     /// How many elements of all outputs are not those of `round`.
     fn count_wrong(&self, round: u64) -> Result<u64>;
+
+    /// Ends the last case of a job, after which the process exits.
+    fn end_job(self: Box<Self>) {}
 }
 
 /// Mock ranks that are all in this process.
@@ -154,6 +157,11 @@ impl Team for Local<'_> {
     fn count_wrong(&self, round: u64) -> Result<u64> {
         let (values, parts) = (Values::new(&self.case, round), self.parts.iter());
         parts.map(|part| part.count_wrong(&values)).sum()
+    }
+
+    /// Nobody else has anything of this machine, and exit frees it far sooner.
+    fn end_job(self: Box<Self>) {
+        std::mem::forget(self);
     }
 }
 

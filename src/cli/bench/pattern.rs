@@ -3,7 +3,7 @@
 use jumar::{DataType, Result, Slice};
 
 /// The elements that are worked out one by one.
-const TILE: usize = 1024;
+pub const TILE: usize = 1024;
 /// The most that the host holds of a buffer at once. It is whole tiles of every type.
 const PIECE_BYTES: usize = 256 << 10;
 
@@ -17,12 +17,15 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    /// For a block of `count` elements. Of `bits`, the low bytes are taken.
-    pub fn new(count: usize, element_bytes: usize, bits: impl Fn(usize) -> u64) -> Self {
-        let mut tiles = Vec::with_capacity(2 * count.min(TILE) * element_bytes);
-        for index in 0..count.min(TILE) {
-            tiles.extend_from_slice(&bits(index).to_le_bytes()[..element_bytes]);
+    /// From up to [`TILE`] elements, of whose `bits` the low bytes are taken.
+    pub fn new(bits: impl ExactSizeIterator<Item = u64>, element_bytes: usize) -> Self {
+        let tile_bytes = bits.len() * element_bytes;
+        // Each word is written whole, and the next overwrites its high bytes.
+        let mut tiles = vec![0; 2 * tile_bytes + size_of::<u64>()];
+        for (index, word) in bits.enumerate() {
+            tiles[index * element_bytes..][..size_of::<u64>()].copy_from_slice(&word.to_le_bytes());
         }
+        tiles.truncate(tile_bytes);
         tiles.extend_from_within(..);
         Self {
             tiles,

@@ -3,10 +3,11 @@
 //! Nobody waits here: whoever brings the importer's word drops the export. The ranks of one meeting
 //! in one process share a custody, so between them that word needs no message.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
+
+use foldhash::{HashMap, HashSet};
 
 use crate::lock;
 use crate::plan::Rank;

@@ -9,6 +9,9 @@ use crate::topology::id_ranges;
 /// A rank, an area and a chunk, where buffers that are in place count as one.
 type Place = (Rank, Area, u32);
 
+/// Two moves, the earlier first, that take the same chunk towards one result.
+type Fork = (At, At, Chunks);
+
 /// The moves of one segment, in an order in which they can run.
 pub(super) struct History<'a> {
     pub(super) layout: Layout,
@@ -76,7 +79,7 @@ impl History<'_> {
 
     /// The shares of what the chunks held at the start, and the last two moves that took one
     /// chunk's content towards the first of `output`.
-    fn trace_back(&self, output: Chunks) -> (BTreeMap<Place, Share>, Option<(At, At, Chunks)>) {
+    fn trace_back(&self, output: Chunks) -> (BTreeMap<Place, Share>, Option<Fork>) {
         let mut shares = BTreeMap::from([(self.place(output), Share(1, None))]);
         let mut fork = None;
         for &&(at, step) in self.moves.iter().rev() {

@@ -1,7 +1,5 @@
 //! The properties of a plan's ordering.
 
-use std::collections::BTreeMap;
-
 use foldhash::HashMap;
 
 use super::effort::Held;
@@ -29,10 +27,10 @@ struct Run<'a> {
     /// Where each rank's current run of moves starts.
     runs: Vec<usize>,
     clocks: Vec<Clock>,
-    flags: BTreeMap<Key, Flag>,
+    flags: HashMap<Key, Flag>,
     accesses: Accesses,
     /// The last access of each (visitor, owner).
-    visits: BTreeMap<(Rank, Rank), (Event, Chunks)>,
+    visits: HashMap<(Rank, Rank), (Event, Chunks)>,
     moves: Vec<(At, Move)>,
     effort: Effort,
     held: Held,
@@ -52,9 +50,9 @@ pub(super) fn run(plan: &Plan, in_place: bool, effort: Effort) -> Verdict<Vec<(A
         next: vec![0; ranks],
         runs: vec![0; ranks],
         clocks: vec![Clock::default(); ranks],
-        flags: BTreeMap::new(),
+        flags: HashMap::default(),
         accesses: Accesses::new(plan.layout, in_place),
-        visits: BTreeMap::new(),
+        visits: HashMap::default(),
         moves: Vec::new(),
         effort,
         held: Held::default(),
@@ -245,29 +243,28 @@ impl Run<'_> {
         let knows = |rank: Rank, event: Event| {
             event.rank == rank || self.clocks[rank as usize].knows(event)
         };
-        for (&(visitor, owner), &(event, end)) in &self.visits {
-            if !knows(owner, event) {
-                let at = At(visitor, event.index());
-                return Property::Contained.fails_at(
-                    at,
-                    end,
-                    format_args!("{at} may touch {end} after that rank has finished"),
-                );
-            }
+        let outlasting = (self.visits.iter()).filter(|(key, visit)| !knows(key.1, visit.0));
+        if let Some((&(visitor, _), &(event, end))) = outlasting.min_by_key(|&(key, _)| key) {
+            let at = At(visitor, event.index());
+            return Property::Contained.fails_at(
+                at,
+                end,
+                format_args!("{at} may touch {end} after that rank has finished"),
+            );
         }
-        for (&(from, to, notify), flag) in &self.flags {
-            if let (Notify::Early(_), Some(wait)) = (notify, flag.last_wait)
-                && !knows(from, wait)
-            {
-                let at = At(to, wait.index());
-                return Property::Composable.fails_at(
-                    at,
-                    None,
-                    format_args!(
-                        "{at}: before this wait, rank {from} may finish and record {notify} again"
-                    ),
-                );
-            }
+        let waits = (self.flags.iter()).filter_map(|(&key, flag)| Some((key, flag.last_wait?)));
+        let unheard = waits.filter(|&((from, _, notify), wait)| {
+            matches!(notify, Notify::Early(_)) && !knows(from, wait)
+        });
+        if let Some(((from, to, notify), wait)) = unheard.min_by_key(|&(key, _)| key) {
+            let at = At(to, wait.index());
+            return Property::Composable.fails_at(
+                at,
+                None,
+                format_args!(
+                    "{at}: before this wait, rank {from} may finish and record {notify} again"
+                ),
+            );
         }
         Ok(())
     }

@@ -5,12 +5,12 @@
 
 use std::ops::Range;
 
-use rangemap::RangeMap;
+use jumar_hal::ranges::RangeMap;
 
 use super::blame::History;
 use super::{At, Effort, Property, Verdict};
 use crate::Collective;
-use crate::plan::{Area, Chunks, Layout, Move, Rank, clip};
+use crate::plan::{Area, Chunks, Layout, Move, Rank};
 
 /// The content of a range of chunks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,7 +94,7 @@ impl<'a> Memory<'a> {
             layout,
             in_place,
             everyone: (0..goal.ranks).map(weight_of).fold(0, u64::wrapping_add),
-            areas: vec![RangeMap::new(); 3 * goal.ranks as usize],
+            areas: vec![RangeMap::default(); 3 * goal.ranks as usize],
             history: History {
                 layout,
                 in_place,
@@ -167,10 +167,8 @@ impl<'a> Memory<'a> {
         if let Some(gap) = self.areas[area].gaps(&range).next() {
             return Err(chunks.part(within(gap)));
         }
-        let parts = self.areas[area].overlapping(&range);
-        let seen = |(part, value): (_, &Value)| {
-            (within(clip(part, &range)), value.moved(-i64::from(above)))
-        };
+        let parts = self.areas[area].within(&range);
+        let seen = |(part, value): (_, &Value)| (within(part), value.moved(-i64::from(above)));
         Ok(parts.map(seen).collect())
     }
 

@@ -1,8 +1,8 @@
 //! Moves chunks of the user's buffers into scratch: in at the start, or out at the end.
 
-use rangemap::{RangeMap, RangeSet};
+use jumar_hal::ranges::{RangeMap, RangeSet};
 
-use crate::plan::{Area, Chunks, Move, Rank, Steps, clip};
+use crate::plan::{Area, Chunks, Move, Rank, Steps};
 
 /// Which chunks go to scratch: for the input and the output, a set a rank.
 struct Diversion([Vec<RangeSet<u32>>; 2]);
@@ -32,7 +32,7 @@ pub(super) fn protect_inputs(steps: Steps) -> Steps {
     };
     // Backwards, so that the first write of each chunk is the one that stays.
     let mut first_writes =
-        vec![RangeMap::<u32, (usize, u32, Rank)>::new(); layout.goal.ranks as usize];
+        vec![RangeMap::<u32, (usize, u32, Rank)>::default(); layout.goal.ranks as usize];
     for (when, step) in numbered().collect::<Vec<_>>().into_iter().rev() {
         if step.to.area == Area::Output && !layout.is_idle_in_place(&step) {
             first_writes[step.to.rank as usize].insert(layout.in_place(step.to).range(), when);
@@ -43,11 +43,10 @@ pub(super) fn protect_inputs(steps: Steps) -> Steps {
     for ((step, index, by), read) in numbered().filter(|(_, m)| m.from.area == Area::Input) {
         let (rank, range) = (read.from.rank, layout.in_place(read.from).range());
         let output_at = layout.in_place(Area::Output.at(rank, 0)).first;
-        for (written, &write) in first_writes[rank as usize].overlapping(&range) {
+        for (both, &write) in first_writes[rank as usize].within(&range) {
             let is_read_first =
                 step < write.0 || ((step, by) == (write.0, write.2) && index < write.1);
             if !is_read_first {
-                let both = clip(written, &range);
                 diversion.add(Area::Output.of(rank, both.start - output_at..both.end - output_at));
             }
         }
@@ -57,11 +56,11 @@ pub(super) fn protect_inputs(steps: Steps) -> Steps {
 
 impl Diversion {
     fn none(steps: &Steps) -> Self {
-        Self([(); 2].map(|()| vec![RangeSet::new(); steps.layout.goal.ranks as usize]))
+        Self([(); 2].map(|()| vec![RangeSet::default(); steps.layout.goal.ranks as usize]))
     }
 
     fn add(&mut self, chunks: Chunks) {
-        self.0[chunks.area as usize][chunks.rank as usize].insert(chunks.range());
+        self.0[chunks.area as usize][chunks.rank as usize].insert(chunks.range(), ());
     }
 
     fn of(&self, chunks: Chunks) -> Option<&RangeSet<u32>> {
@@ -70,7 +69,7 @@ impl Diversion {
 
     fn all(&self, area: Area) -> impl Iterator<Item = Chunks> {
         let ranks = (0..).zip(&self.0[area as usize]);
-        ranks.flat_map(move |(rank, set)| set.iter().map(move |range| area.of(rank, range.clone())))
+        ranks.flat_map(move |(rank, set)| set.ranges().map(move |range| area.of(rank, range)))
     }
 
     fn apply(self, mut steps: Steps) -> Steps {
@@ -92,7 +91,7 @@ impl Diversion {
             ..chunks
         };
         let place = |chunks: Chunks| match self.of(chunks) {
-            Some(set) if set.contains(&chunks.first) => mirror(chunks),
+            Some(set) if set.contains(chunks.first) => mirror(chunks),
             _ => chunks,
         };
         for moves in &mut steps.steps {
@@ -121,12 +120,7 @@ impl Diversion {
         let mut cuts = vec![0, step.from.len];
         for end in step.ends() {
             let range = end.range();
-            for diverted in self
-                .of(end)
-                .into_iter()
-                .flat_map(|set| set.overlapping(&range))
-            {
-                let diverted = clip(diverted, &range);
+            for (diverted, ()) in self.of(end).into_iter().flat_map(|set| set.within(&range)) {
                 cuts.extend([diverted.start - end.first, diverted.end - end.first]);
             }
         }

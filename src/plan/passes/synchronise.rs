@@ -1,7 +1,6 @@
 //! Adds records and waits between steps: only those that what a rank already knows does not imply.
 
-use std::collections::{BTreeMap, BTreeSet};
-
+use foldhash::HashMap;
 use petgraph::unionfind::UnionFind;
 
 use super::Signalling;
@@ -10,8 +9,18 @@ use crate::plan::accesses::Accesses;
 use crate::plan::clock::{Clock, Event};
 use crate::plan::{Move, Notify, Op, Plan, Rank, Routes, Steps};
 
-/// Pairs of (sender, receiver).
-type Signals = BTreeSet<(Rank, Rank)>;
+/// Pairs of (sender, receiver), rising and each once.
+type Signals = Vec<(Rank, Rank)>;
+
+/// Leaves out those from a rank to itself.
+fn signals_of(pairs: impl IntoIterator<Item = (Rank, Rank)>) -> Signals {
+    let mut signals = Signals::new();
+    let pairs = pairs.into_iter().filter(|(from, to)| from != to);
+    pairs.for_each(|pair| signals.extend((signals.last() != Some(&pair)).then_some(pair)));
+    signals.sort_unstable_by_key(|&(from, to)| u64::from(from) << 32 | u64::from(to));
+    signals.dedup();
+    signals
+}
 
 struct Builder<'a> {
     routes: &'a Routes,
@@ -19,7 +28,7 @@ struct Builder<'a> {
     programs: Vec<Vec<Op>>,
     clocks: Vec<Clock>,
     /// The last wait on each notify of each (sender, receiver).
-    last_waits: BTreeMap<(Rank, Rank, Notify), Event>,
+    last_waits: HashMap<(Rank, Rank, Notify), Event>,
 }
 
 pub(super) fn synchronise(
@@ -34,7 +43,7 @@ pub(super) fn synchronise(
         signalling,
         programs: vec![Vec::new(); ranks],
         clocks: vec![Clock::default(); ranks],
-        last_waits: BTreeMap::new(),
+        last_waits: HashMap::default(),
     };
     match steps.layout.goal.collective {
         Collective::Barrier => steps.steps.iter().for_each(|moves| builder.signal(moves)),
@@ -46,7 +55,7 @@ pub(super) fn synchronise(
         .iter()
         .filter(|((.., notify), _)| matches!(notify, Notify::Early(_)));
     let acknowledgements = builder.unknown(early.map(|(&(sender, ..), &wait)| (wait, sender)));
-    builder.exchange(&acknowledgements);
+    builder.exchange(acknowledgements);
     Plan::new(steps.layout, steps.scratch_chunks(), builder.programs)
 }
 
@@ -56,7 +65,7 @@ impl Builder<'_> {
         let has_lanes = steps.moves().any(|(_, step)| step.lane > 0);
         let mut accesses = Accesses::new(steps.layout, in_place);
         // The last access of each (visitor, owner), which the owner must outlast.
-        let mut visits = BTreeMap::new();
+        let mut visits = HashMap::default();
         for moves in &steps.steps {
             let needs = moves.iter().flat_map(|&(by, step)| {
                 let starts = step.ends().map(|end| Event::start(end.rank));
@@ -83,7 +92,7 @@ impl Builder<'_> {
     /// Makes one step of a barrier.
     fn signal(&mut self, moves: &[(Rank, Move)]) {
         let ends = moves.iter().map(|(_, step)| (step.from.rank, step.to.rank));
-        self.order(ends.filter(|(from, to)| from != to).collect());
+        self.order(signals_of(ends));
     }
 
     fn push(&mut self, rank: Rank, op: Op) -> Event {
@@ -97,14 +106,11 @@ impl Builder<'_> {
         let is_news = |&(event, rank): &(Event, Rank)| {
             event.rank != rank && !self.clocks[rank as usize].knows(event)
         };
-        needs
-            .filter(is_news)
-            .map(|(event, rank)| (event.rank, rank))
-            .collect()
+        signals_of(needs.filter(is_news).map(|(event, to)| (event.rank, to)))
     }
 
     /// Makes each receiver come after all that its sender has done.
-    fn order(&mut self, signals: Signals) {
+    fn order(&mut self, mut signals: Signals) {
         if self.signalling == Signalling::Direct {
             return self.route(signals);
         }
@@ -112,29 +118,12 @@ impl Builder<'_> {
         for &(sender, receiver) in &signals {
             groups.union(sender, receiver);
         }
-        let mut by_group = BTreeMap::<Rank, Vec<(Rank, Rank)>>::new();
-        for signal in signals {
-            by_group
-                .entry(groups.find_mut(signal.0))
-                .or_default()
-                .push(signal);
-        }
-        let (mut first, mut second) = (Signals::new(), Signals::new());
-        for signals in by_group.into_values() {
+        signals.sort_by_key(|&(sender, _)| groups.find_mut(sender));
+        let (mut first, mut second) = (Vec::new(), Vec::new());
+        for signals in signals.chunk_by(|a, b| groups.equiv(a.0, b.0)) {
             let hub = signals[0].0;
-            let spokes = |ranks: Signals| {
-                ranks
-                    .into_iter()
-                    .filter(|(a, b)| a != b)
-                    .collect::<Vec<_>>()
-            };
-            let inward = spokes(signals.iter().map(|&(sender, _)| (sender, hub)).collect());
-            let outward = spokes(
-                signals
-                    .iter()
-                    .map(|&(_, receiver)| (hub, receiver))
-                    .collect(),
-            );
+            let inward = signals_of(signals.iter().map(|&(sender, _)| (sender, hub)));
+            let outward = signals_of(signals.iter().map(|&(_, receiver)| (hub, receiver)));
             if inward.len() + outward.len() < signals.len() {
                 first.extend(inward);
                 second.extend(outward);
@@ -142,31 +131,29 @@ impl Builder<'_> {
                 first.extend(signals);
             }
         }
-        self.route(first);
-        self.route(second);
+        self.route(signals_of(first));
+        self.route(signals_of(second));
     }
 
     /// Passes each signal along the links, one hop a round.
     fn route(&mut self, mut signals: Signals) {
+        if self.routes.is_complete() {
+            return self.exchange(signals);
+        }
         while !signals.is_empty() {
             let hop = |&(from, to): &(Rank, Rank)| self.routes.hops(from, to).next().unwrap_or(to);
-            let hops: Signals = signals
-                .iter()
-                .map(|signal| (signal.0, hop(signal)))
-                .collect();
-            let onward = signals.iter().map(|signal| (hop(signal), signal.1));
-            signals = onward.filter(|(at, to)| at != to).collect();
-            self.exchange(&hops);
+            let hops = signals_of(signals.iter().map(|signal| (signal.0, hop(signal))));
+            signals = signals_of(signals.iter().map(|signal| (hop(signal), signal.1)));
+            self.exchange(hops);
         }
     }
 
     /// All records come before all waits, so a round cannot deadlock.
-    fn exchange(&mut self, signals: &Signals) {
+    fn exchange(&mut self, mut signals: Signals) {
         let mut in_flight = Vec::with_capacity(signals.len());
         // By distance, so that in a mesh each rank's first wait is for its peer's first record.
-        let mut signals: Vec<_> = signals.iter().copied().collect();
         let ranks = self.programs.len() as Rank;
-        signals.sort_by_key(|&(from, to)| (to + ranks - from) % ranks);
+        signals.sort_by_cached_key(|&(from, to)| (to + ranks - from) % ranks);
         for (from, to) in signals {
             let notify = self.free_notify(from, to);
             let event = self.push(from, Op::Record { to, notify });
@@ -188,9 +175,7 @@ impl Builder<'_> {
         } else {
             Notify::Early
         };
-        let used = self
-            .last_waits
-            .range((from, to, class(0))..=(from, to, class(u32::MAX)));
-        class(used.take_while(|&(_, &wait)| !clock.knows(wait)).count() as u32)
+        let used = (0..).map_while(|index| self.last_waits.get(&(from, to, class(index))));
+        class(used.take_while(|&&wait| !clock.knows(wait)).count() as u32)
     }
 }

@@ -8,10 +8,11 @@ mod qos;
 mod setup;
 mod timeout;
 
-use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
+
+use foldhash::HashMap;
 
 pub use attributes::{AttributesAcquire, AttributesLease};
 pub use key::TpKey;

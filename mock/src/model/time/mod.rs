@@ -10,8 +10,6 @@ mod window;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
-use foldhash::HashMap;
-
 pub(super) use self::timeline::{Ticket, Timeline, Trip};
 pub(super) use self::window::{Rule, Window};
 use super::burst::Mover;
@@ -25,8 +23,8 @@ const ROUNDS_PER_STEP: usize = 64;
 
 pub(crate) struct Simulation {
     timeline: Timeline,
-    /// What each engine has under way, and for which of its lives.
-    engines: HashMap<u32, (u32, UnderWay)>,
+    /// By slot, what each engine has under way, and for which of its lives.
+    engines: Vec<(u32, UnderWay)>,
     /// By device, the doorbell entries that wait for a jetty.
     bells: Vec<Vec<ub::Bell>>,
     woken: Vec<EngineId>,
@@ -57,11 +55,17 @@ fn place(map: &Map, id: EngineId) -> (u32, u32, u32) {
     (device, kind, id)
 }
 
+/// Slots are taken from the lowest up, so a table by slot is dense.
+fn entry_of<T: Default>(table: &mut Vec<T>, id: EngineId) -> &mut T {
+    table.resize_with(table.len().max(id.0 as usize + 1), T::default);
+    &mut table[id.0 as usize]
+}
+
 impl Simulation {
     pub(crate) fn new(map: &Map, seed: u64, fabric: Arc<dyn Fabric>) -> Self {
         Self {
             timeline: Timeline::new(map, seed, fabric),
-            engines: HashMap::default(),
+            engines: Vec::new(),
             bells: map.seats.iter().map(|_| Vec::new()).collect(),
             woken: Vec::new(),
         }
@@ -105,7 +109,7 @@ impl Simulation {
         let device = engine.device.load(Relaxed);
         let (timeline, bells) = (&mut self.timeline, &mut self.bells[device as usize]);
         let life = engine.life.load(Acquire);
-        let (known, under_way) = self.engines.entry(id.0).or_default();
+        let (known, under_way) = entry_of(&mut self.engines, id);
         if *known != life || kind.is_none() {
             timeline.cancel(id);
             bells.retain(|bell| bell.queue != id);

@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use foldhash::HashMap;
 use jumar_hal::Costs;
 
+use super::entry_of;
 use super::flows::Flows;
 use crate::Fabric;
 use crate::map::{EngineId, Map, NoRoom};
@@ -40,7 +41,7 @@ pub(crate) struct Timeline {
     launched: u64,
     flights: HashMap<u64, Flight>,
     /// How many trips each engine has launched, and how many of them it has yet to retire.
-    counts: HashMap<u32, (u64, usize)>,
+    counts: Vec<(u64, usize)>,
     /// (time, ticket) of each flight that is in a delay.
     timers: BinaryHeap<Reverse<(u64, u64)>>,
     flows: Flows,
@@ -101,7 +102,7 @@ impl Timeline {
             now_ps: 0,
             launched: 0,
             flights: HashMap::default(),
-            counts: HashMap::default(),
+            counts: Vec::new(),
             timers: BinaryHeap::new(),
             flows: Flows::default(),
             room: 0,
@@ -111,7 +112,7 @@ impl Timeline {
     /// Starts `trip`. Its landing marks `engine` as ready, even if it takes no time.
     pub(crate) fn launch(&mut self, map: &Map, engine: EngineId, trip: Trip) -> Ticket {
         let (device, kind, id) = super::place(map, engine);
-        let (launched, open) = self.counts.entry(engine.0).or_default();
+        let (launched, open) = entry_of(&mut self.counts, engine);
         let name = mix(&[device.into(), kind.into(), id.into(), *launched]);
         (*launched, *open) = (*launched + 1, *open + 1);
 
@@ -184,18 +185,15 @@ impl Timeline {
             return;
         };
         self.flows.stop(ticket.0);
-        self.counts.entry(flight.engine.0).or_default().1 -= 1;
+        entry_of(&mut self.counts, flight.engine).1 -= 1;
         let effect = mix(&[flight.name, flight.trip.bytes, self.now_ps]);
         map.header().clock.schedule.fetch_add(effect, Relaxed);
     }
 
     /// Drops what `engine` has under way, none of which takes effect.
     pub(crate) fn cancel(&mut self, engine: EngineId) {
-        if self
-            .counts
-            .remove(&engine.0)
-            .is_some_and(|(_, open)| open > 0)
-        {
+        let (_, open) = std::mem::take(entry_of(&mut self.counts, engine));
+        if open > 0 {
             let own = self.flights.extract_if(|_, flight| flight.engine == engine);
             own.for_each(|(ticket, _)| self.flows.stop(ticket));
         }

@@ -4,15 +4,30 @@
 //! comes after the last. A deed extends any chain whose end it knows of. So a clock has only about
 //! as many entries as things happen at once, however many jetties and operations there are.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-const PAGE: usize = 64;
+use arrayvec::ArrayVec;
+
+const PAGE: usize = 256;
+const MAX_RECENT: usize = 4;
 
 type Page = Option<Arc<[u32; PAGE]>>;
 
-/// How much of each chain is known to have happened. Copies share their pages.
+/// How much of each chain is known to have happened. Neither a copy nor a deed allocates.
 #[derive(Clone, Default)]
-pub(crate) struct Clock(Option<Arc<Vec<Page>>>);
+pub(crate) struct Clock {
+    bulk: Option<Arc<Bulk>>,
+    /// What is known besides, at most one stamp a chain.
+    recent: ArrayVec<Stamp, MAX_RECENT>,
+}
+
+/// What many clocks share. Bulks in turn share their pages.
+#[derive(Clone, Default)]
+struct Bulk {
+    pages: Vec<Page>,
+    /// A deed that knew all this. So does whoever knows that deed, which spares comparing pages.
+    witness: OnceLock<Stamp>,
+}
 
 /// A deed's place on its chain.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,57 +43,92 @@ pub(super) struct Chains {
     count: u32,
 }
 
-fn covers(own: &Page, other: &Page) -> bool {
-    match (own, other) {
-        (_, None) => true,
-        (None, _) => false,
-        (Some(own), Some(other)) => {
-            let pairs = own.iter().zip(&**other);
-            Arc::ptr_eq(own, other) || pairs.fold(true, |all, (a, b)| all & (a >= b))
+impl Bulk {
+    fn knows(&self, Stamp { chain, tick }: Stamp) -> bool {
+        let page = self
+            .pages
+            .get(chain as usize / PAGE)
+            .and_then(Option::as_ref);
+        page.is_some_and(|page| page[chain as usize % PAGE] >= tick)
+    }
+
+    fn learn(&mut self, stamp: Stamp) {
+        if !self.knows(stamp) {
+            let (page, index) = (stamp.chain as usize / PAGE, stamp.chain as usize % PAGE);
+            self.pages.resize(self.pages.len().max(page + 1), None);
+            let page = self.pages[page].get_or_insert_with(|| Arc::new([0; PAGE]));
+            Arc::make_mut(page)[index] = stamp.tick;
+        }
+    }
+
+    fn join(&mut self, other: &Self) {
+        (self.pages).resize(self.pages.len().max(other.pages.len()), None);
+        let covers = |own: &Arc<[u32; PAGE]>, other: &Arc<[u32; PAGE]>| {
+            let mut lines = own.chunks_exact(16).zip(other.chunks_exact(16));
+            lines.all(|(own, other)| {
+                own.iter()
+                    .zip(other)
+                    .fold(true, |all, (a, b)| all & (a >= b))
+            })
+        };
+        for pair in self.pages.iter_mut().zip(&other.pages) {
+            match pair {
+                (_, None) => {}
+                (Some(own), Some(other)) if Arc::ptr_eq(own, other) || covers(own, other) => {}
+                (Some(own), Some(other)) if !covers(other, own) => {
+                    let pairs = Arc::make_mut(own).iter_mut().zip(&**other);
+                    pairs.for_each(|(own, &other)| *own = other.max(*own));
+                }
+                (own, other) => own.clone_from(other),
+            }
         }
     }
 }
 
 impl Clock {
-    pub(super) fn knows(&self, Stamp { chain, tick }: Stamp) -> bool {
-        let page = (self.0.as_ref()).and_then(|pages| pages.get(chain as usize / PAGE)?.as_ref());
-        page.is_some_and(|page| page[chain as usize % PAGE] >= tick)
+    pub(super) fn knows(&self, stamp: Stamp) -> bool {
+        match self.recent.iter().find(|known| known.chain == stamp.chain) {
+            Some(known) => known.tick >= stamp.tick,
+            None => (self.bulk.as_ref()).is_some_and(|bulk| bulk.knows(stamp)),
+        }
     }
 
     /// Learns all that `other` knows.
     pub(crate) fn join(&mut self, other: &Self) {
-        let (own, others) = match (&self.0, &other.0) {
-            (_, None) => return,
-            (None, _) => return self.clone_from(other),
-            (Some(own), Some(others)) => (own, others),
-        };
-        if Arc::ptr_eq(own, others) {
+        if let Some(bulk) = other.bulk.as_ref().filter(|bulk| !self.plainly_knows(bulk)) {
+            if (self.bulk.as_ref()).is_none_or(|own| other.plainly_knows(own)) {
+                let recent = std::mem::replace(self, other.clone()).recent;
+                return recent.into_iter().for_each(|stamp| self.learn(stamp));
+            }
+            self.change_bulk(|own| {
+                own.join(bulk);
+                other.recent.iter().for_each(|&stamp| own.learn(stamp));
+            });
+        }
+        other.recent.iter().for_each(|&stamp| self.learn(stamp));
+    }
+
+    fn plainly_knows(&self, bulk: &Arc<Bulk>) -> bool {
+        (self.bulk.as_ref()).is_some_and(|own| Arc::ptr_eq(own, bulk))
+            || bulk.witness.get().is_some_and(|&deed| self.knows(deed))
+    }
+
+    fn learn(&mut self, stamp: Stamp) {
+        if self.knows(stamp) {
             return;
         }
-        let mut pairs = own.iter().zip(&**others);
-        if own.len() <= others.len() && pairs.all(|(own, other)| covers(other, own)) {
-            return self.clone_from(other);
-        }
-        for (index, other) in others.iter().enumerate() {
-            let own = self.0.as_ref().and_then(|pages| pages.get(index));
-            if covers(own.unwrap_or(&None), other) {
-                continue;
-            }
-            match (self.page(index), other) {
-                (own, _) if covers(other, own) => own.clone_from(other),
-                (Some(own), Some(other)) => {
-                    let pairs = Arc::make_mut(own).iter_mut().zip(**other);
-                    pairs.for_each(|(own, other)| *own = other.max(*own));
-                }
-                _ => {}
-            }
+        self.recent.retain(|known| known.chain != stamp.chain);
+        if self.recent.try_push(stamp).is_err() {
+            self.change_bulk(|bulk| bulk.learn(stamp));
         }
     }
 
-    fn page(&mut self, index: usize) -> &mut Page {
-        let pages = Arc::make_mut(self.0.get_or_insert_default());
-        pages.resize(pages.len().max(index + 1), None);
-        &mut pages[index]
+    /// Adds to the bulk, which takes the recent stamps too.
+    fn change_bulk(&mut self, add: impl FnOnce(&mut Bulk)) {
+        let bulk = Arc::make_mut(self.bulk.get_or_insert_default());
+        bulk.witness = OnceLock::new();
+        add(bulk);
+        self.recent.drain(..).for_each(|stamp| bulk.learn(stamp));
     }
 }
 
@@ -97,9 +147,10 @@ impl Chains {
         });
         let end = &mut ends[index];
         end.tick += 1;
-        let page = clock.page(end.chain as usize / PAGE);
-        let page = page.get_or_insert_with(|| Arc::new([0; PAGE]));
-        Arc::make_mut(page)[end.chain as usize % PAGE] = end.tick;
+        clock.learn(*end);
+        if let Some(bulk) = &clock.bulk {
+            bulk.witness.get_or_init(|| *end);
+        }
         *end
     }
 }
@@ -117,8 +168,8 @@ mod tests {
     fn a_clock_knows_just_what_a_set_of_deeds_would() {
         let mut dice = Xoshiro256PlusPlus::seed_from_u64(1);
         let (mut chains, mut stamps) = (Chains::default(), Vec::new());
-        let mut strands = vec![(Clock::default(), BTreeSet::new()); 200];
-        for _ in 0..3000 {
+        let mut strands = vec![(Clock::default(), BTreeSet::new()); 900];
+        for _ in 0..9000 {
             let [own, other] = [(); 2].map(|()| dice.random_range(0..strands.len()));
             let (heard, (clock, deeds)) = (strands[other].clone(), &mut strands[own]);
             if dice.random_range(0..2) == 0 {
