@@ -20,13 +20,11 @@ pub(super) fn one(draft: &mut Draft<'_>) -> Built {
     build(draft, 1)
 }
 
-/// Lets a second core of a CPU help.
+/// Lets a second core of a CPU help, unless all the work is the root's.
 pub(super) fn two(draft: &mut Draft<'_>) -> Built {
     match draft.goal.collective {
-        AllReduce | AllGather | ReduceScatter | AllToAll | Broadcast | Reduce => {
-            build(draft, draft.goal.ranks.min(2))
-        }
-        _ => Err(Unfit::Collective),
+        Scatter | Gather | Barrier => build(draft, 1),
+        _ => build(draft, draft.goal.ranks.min(2)),
     }
 }
 

@@ -49,7 +49,13 @@ impl Member {
         let terms = terms(npu, topology, config, &selection, offer.is_some())?;
         paths::check(topology, &npu.info().capabilities, terms.transport, rank)?;
         let timeout = config.timeout.max(Duration::from_secs(1));
+        let name = Name {
+            given: config.name.clone(),
+            number: npu.number_communicator(),
+        };
         let device = DeviceTag::of(npu, topology, rank);
+        let bootstrap = rendezvous.attend(rank as Rank, device, topology, timeout);
+        let bootstrap = bootstrap.map_err(|cause| name.sign(cause))?;
         let member = Self {
             npu: npu.clone(),
             topology: topology.clone(),
@@ -57,12 +63,9 @@ impl Member {
             terms,
             selection,
             timeout,
-            name: Name {
-                given: config.name.clone(),
-                number: npu.number_communicator(),
-            },
+            name,
             links: Mutex::default(),
-            bootstrap: rendezvous.attend(rank as Rank, device, topology, timeout)?,
+            bootstrap,
             ccu: offer.map(|offer| Seat::reserve(npu, offer)),
             has_joined: AtomicBool::new(false),
             joining: Mutex::new(()),
@@ -75,7 +78,7 @@ impl Member {
         }
         if let Some(why) = member.ccu.as_ref().and_then(Seat::refusal) {
             member.bootstrap.fail(&why);
-            return Err(why);
+            return Err(member.name.sign(why));
         }
         Ok(member)
     }

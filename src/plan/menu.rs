@@ -130,7 +130,7 @@ impl Menu {
             };
             let rating = (time_ns(*load, size.count.div_ceil(piece)), index);
             let (algorithm, tuning) = (&*candidate.algorithm, candidate.tuning);
-            tracing::debug!(algorithm, ?tuning, piece, ns = rating.0, "rated a plan");
+            tracing::trace!(algorithm, ?tuning, piece, ns = rating.0, "rated a plan");
             if best.is_none_or(|(best, _)| rating < best) {
                 best = Some((rating, piece));
             }

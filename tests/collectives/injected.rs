@@ -134,7 +134,7 @@ fn a_flipped_bit_spoils_one_call_on_every_path() {
         );
         cluster
             .machine()
-            .inject(InjectedFault::FlipBit { rank: 3, nth: 2 })
+            .inject(InjectedFault::FlipBit { rank: 3, nth: 1 })
             .unwrap();
         assert_eq!(call_all(&cluster, &trial), None);
         assert!(trial.first_wrong().unwrap().contains("rank 3"));
