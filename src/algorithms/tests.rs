@@ -160,10 +160,10 @@ fn prove_sizes(sizes: impl Iterator<Item = u32>, ways: Ways) {
         let dims = Dims::new(&[ranks / side, side]).unwrap();
         let by_dimension = if side > 1 { 2 * 9 } else { 0 };
         let forms = prove("auto", &topology, Some(&dims), &Routes::of(&topology), ways);
-        // Seven serve all collectives, two all but all-to-all, the trees and two hubs six, and two-shot four.
+        // Eight serve all collectives, two all but all-to-all, the trees six and two-shot four.
         assert_eq!(
             forms,
-            7 * 9 + 2 * 8 + 3 * 6 + 4 + by_dimension,
+            8 * 9 + 2 * 8 + 2 * 6 + 4 + by_dimension,
             "{ranks} ranks"
         );
     }
@@ -243,7 +243,7 @@ fn relays_serve_a_line_a_star_and_a_square() {
     for neighbours in [line, star, square] {
         let topology = preset(Preset::Ascend950, neighbours.len());
         let routes = Routes::new(&topology, neighbours);
-        assert_eq!(prove("auto", &topology, None, &routes, Ways::All), 101);
+        assert_eq!(prove("auto", &topology, None, &routes, Ways::All), 104);
     }
 }
 
