@@ -11,7 +11,7 @@ use jumar_tables::stars::{self, Cqe, Header, Op, Outcome, Sqe, error_type};
 use jumar_tables::{SLOT_BYTES, roce, ub};
 
 use super::send_ring::SendRing;
-use super::streams::{Position, Stream, StreamTable};
+use super::streams::{Stream, StreamTable};
 use crate::firmware::lock;
 use crate::map::EngineKind;
 
@@ -48,14 +48,12 @@ impl Completions {
     }
 }
 
-impl Position {
-    /// The number of the latest task with this id. Ids have at least 16 bits, and far fewer tasks
-    /// fit in a ring.
-    #[inline]
-    fn task_with_id(self, task_id: u32) -> u64 {
-        let behind = (self.tasks as u16).wrapping_sub(task_id as u16);
-        self.tasks.saturating_sub(behind.max(1).into())
-    }
+/// The number of the latest of `tasks` with this id. Ids have at least 16 bits, and far fewer tasks
+/// fit in a ring.
+#[inline]
+fn task_with_id(tasks: u64, task_id: u32) -> u64 {
+    let behind = (tasks as u16).wrapping_sub(task_id as u16);
+    tasks.saturating_sub(behind.max(1).into())
 }
 
 impl StreamTable {
@@ -63,21 +61,14 @@ impl StreamTable {
     #[inline]
     pub(super) fn progress(&self, stream: &Stream) -> Result<u64> {
         let map = &self.platform.map;
-        let queue = map.engine(stream.engine());
-        loop {
-            let head = queue.read(QueueRegister::SqHead);
+        let (tasks, oldest) = map.oldest_entry(map.engine(stream.engine()), || {
             let position = stream.position();
-            self.check_health(stream)?;
-            if head == position.tail {
-                return Ok(position.tasks);
-            }
-            let task_id = Header::peek(map.chip, &map.ring(queue).read(head)).task_id;
-            // A slot that the head has left may have been written again.
-            std::sync::atomic::fence(Acquire);
-            if head == queue.read(QueueRegister::SqHead) && position == stream.position() {
-                return Ok(position.task_with_id(task_id));
-            }
-        }
+            (position.tail, position.tasks)
+        });
+        self.check_health(stream)?;
+        Ok(oldest.map_or(tasks, |slot| {
+            task_with_id(tasks, Header::peek(map.chip, &slot).task_id)
+        }))
     }
 
     #[inline(always)]
@@ -222,7 +213,7 @@ impl StreamTable {
         error_code: u32,
     ) -> Error {
         let map = &self.platform.map;
-        let task = stream.position().task_with_id(cqe.task_id);
+        let task = task_with_id(stream.position().tasks, cqe.task_id);
         let code = stars::runtime_code(map.chip, sqe_type, error_type, error_code);
         let kind = match error_type {
             error_type::TIMEOUT => ErrorKind::Timeout,

@@ -8,7 +8,6 @@ use jumar_hal::{
     RemoteAddr, RemoteNotify, Result, Span, StreamId, Task,
 };
 use jumar_tables::ccu::Launch;
-use jumar_tables::registers::QueueRegister;
 use jumar_tables::stars::{Header, MAX_SDMA_BYTES, Op, Sqe, write_label};
 use jumar_tables::{Chip, EncodeError, Slot};
 
@@ -46,12 +45,7 @@ impl<'a> Writer<'a> {
         let map = &driver.platform.map;
         let engine = map.engine(stream.engine());
         let (ring, position) = (map.ring(engine), stream.position());
-        let head = engine.read(QueueRegister::SqHead);
-        // One slot always stays free, so that a full ring is not taken for an empty one.
-        let free = match head > position.tail {
-            true => head.min(ring.depth()) - position.tail - 1,
-            false => ring.depth() - (position.tail - head) - 1,
-        };
+        let free = ring.room(engine, position.tail);
         Self {
             driver,
             stream,

@@ -19,7 +19,7 @@ impl Map {
             Register::Notify(notify) => (notify, None),
             Register::Count(notify, port) => (notify, Some(port)),
             Register::JettyDoorbell(jetty) => {
-                self.engine(jetty).tail.store(value & INDEX_MASK, Release);
+                self.engine(jetty).set_tail(value & INDEX_MASK);
                 return self.mark_ready(jetty);
             }
         };
@@ -68,7 +68,7 @@ impl Map {
         match register {
             QueueRegister::SqTail => {
                 self.host_submits(queue);
-                queue.tail.store(value & INDEX_MASK, Release)
+                queue.set_tail(value & INDEX_MASK)
             }
             QueueRegister::CqHead => queue.completion_head.store(value & INDEX_MASK, Release),
             _ => self.control_queue(id, register, value)?,
@@ -133,8 +133,8 @@ impl Engine {
     #[inline]
     pub(crate) fn read(&self, register: QueueRegister) -> u32 {
         match register {
-            QueueRegister::SqTail => self.tail.load(Acquire),
-            QueueRegister::SqHead => self.head.load(Acquire),
+            QueueRegister::SqTail => self.tail(),
+            QueueRegister::SqHead => self.head(),
             QueueRegister::SqEnable => self.enabled.load(Acquire),
             QueueRegister::CqHead => self.completion_head.load(Acquire),
             QueueRegister::CqTail => self.completion_tail.load(Acquire),

@@ -15,7 +15,16 @@ mod processes;
 mod ready;
 mod ring;
 mod room;
+mod sleep;
 mod watch;
+
+/// What `ready`, `ring` and `sleep` stand on. `mock/loom` compiles them over loom's instead.
+mod sync {
+    pub(super) use std::sync::atomic::{AtomicU64, fence};
+    pub(super) use std::thread::sleep;
+
+    pub(super) use rustix::thread::futex;
+}
 
 use std::io;
 use std::mem::size_of;

@@ -1,16 +1,15 @@
-//! Which engines may be able to move, who runs them, and how threads sleep meanwhile.
+//! Which engines may be able to move, and who runs them.
 //!
 //! A ready bit means "look at this engine". Whoever claims an engine clears its bit before looking,
 //! so a change that comes later sets it again and is never missed.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
 
 use jumar_hal::{ErrorKind, Result};
-use rustix::thread::futex;
 
-use super::{Engine, EngineId, Map, ProcessId, Signal};
+use super::sync::{fence, sleep};
+use super::{Engine, EngineId, Map, ProcessId};
 
 /// No run of an engine comes near this.
 const QUIESCE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -107,6 +106,15 @@ impl Map {
         Some(id)
     }
 
+    /// Lets a claimed engine go, and wakes those who wait for its device.
+    #[inline]
+    pub(crate) fn end_run(&self, id: EngineId) {
+        let engine = self.engine(id);
+        let device = engine.device.load(Relaxed);
+        engine.release();
+        self.device(device).progress.raise(u32::MAX);
+    }
+
     /// Empties the ready set into `engines`, for the one thread that runs them all.
     pub(crate) fn take_ready(&self, engines: &mut Vec<EngineId>) {
         let header = self.header();
@@ -163,50 +171,9 @@ impl Map {
                 if waited > Duration::from_millis(10) {
                     self.notice_deaths();
                 }
-                std::thread::sleep((waited / 4).min(Duration::from_millis(1)));
+                sleep((waited / 4).min(Duration::from_millis(1)));
             }
         }
         Ok(())
-    }
-}
-
-impl Signal {
-    /// Sleeps until the signal is raised or `timeout` passes, unless `needless` holds.
-    ///
-    /// `needless` is asked after the wish to be woken is visible, so no change falls between.
-    pub(crate) fn sleep(&self, timeout: Duration, needless: impl FnOnce() -> bool) {
-        let seen = self.futex.load(SeqCst);
-        self.wanted.store(1, SeqCst);
-        fence(SeqCst);
-        if !needless() {
-            self.sleep_after(seen, timeout);
-        }
-    }
-
-    /// Sleeps unless the signal was forced since `futex` read `seen`. `raise` may not wake it.
-    pub(crate) fn sleep_after(&self, seen: u32, timeout: Duration) {
-        let timeout = timeout.min(Duration::from_secs(3600)).try_into().ok();
-        // Every outcome means the same: look again.
-        let _ = futex::wait(&self.futex, futex::Flags::empty(), seen, timeout.as_ref());
-    }
-
-    /// Wakes up to `count` sleepers, if there are any. A sequentially consistent store or a fence
-    /// must lie between the change that they wait for and this.
-    #[inline]
-    pub(crate) fn raise(&self, count: u32) {
-        if self.wanted.load(SeqCst) != 0 && self.wanted.swap(0, SeqCst) != 0 {
-            self.force(count);
-        }
-    }
-
-    #[cold]
-    pub(crate) fn force(&self, count: u32) {
-        self.futex.fetch_add(1, SeqCst);
-        // It fails only for a bad address.
-        let _ = futex::wake(
-            &self.futex,
-            futex::Flags::empty(),
-            count.min(i32::MAX as u32),
-        );
     }
 }

@@ -1,11 +1,35 @@
 //! Rings of descriptors and of completions.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use jumar_tables::Slot;
 
+use super::sync::{AtomicU64, fence};
 use super::{Engine, Map};
+
+impl Engine {
+    /// The doorbell. It gives the engine the slots before `tail`.
+    #[inline(always)]
+    pub(crate) fn set_tail(&self, tail: u32) {
+        self.tail.store(tail, Release);
+    }
+
+    #[inline(always)]
+    pub(crate) fn tail(&self) -> u32 {
+        self.tail.load(Acquire)
+    }
+
+    /// Gives software the slots before `head`, and the memory that their entries used.
+    #[inline(always)]
+    pub(crate) fn set_head(&self, head: u32) {
+        self.head.store(head, Release);
+    }
+
+    #[inline(always)]
+    pub(crate) fn head(&self) -> u32 {
+        self.head.load(Acquire)
+    }
+}
 
 /// Slots of 64 bytes. Accesses are relaxed: the doorbell and the head order them.
 #[derive(Clone, Copy)]
@@ -23,6 +47,19 @@ impl Ring<'_> {
             0
         } else {
             index + 1
+        }
+    }
+
+    /// How many slots from `tail` on may be written.
+    #[inline]
+    pub(crate) fn room(self, engine: &Engine, tail: u32) -> u32 {
+        let head = engine.head();
+        // Whoever reads what is written next also reads this head: see `Map::oldest_entry`.
+        fence(Release);
+        // One slot always stays free, so that a full ring is not taken for an empty one.
+        match head > tail {
+            true => head.min(self.depth()) - tail - 1,
+            false => self.depth() - (tail - head) - 1,
         }
     }
 
@@ -115,6 +152,31 @@ impl Map {
         let len = u64::from(engine.depth.load(Relaxed)) * size_of::<Slot>() as u64;
         let bytes = self.bytes(engine.ring.load(Relaxed), len);
         Ring(bytes.map_or(&[], |bytes| bytes.atomics()))
+    }
+
+    /// What has been submitted, and the first entry of that which has not finished.
+    ///
+    /// `submitted` gives the tail and a count that never repeats. Another thread may be submitting.
+    #[inline(always)]
+    pub(crate) fn oldest_entry(
+        &self,
+        engine: &Engine,
+        submitted: impl Fn() -> (u32, u64),
+    ) -> (u64, Option<Slot>) {
+        loop {
+            // In this order, or a tail that came round to an old head would mean an empty ring.
+            let (tail, count) = submitted();
+            let head = engine.head();
+            if head == tail {
+                return (count, None);
+            }
+            let slot = self.ring(engine).read(head);
+            // A slot that the head has left may have been written again.
+            fence(Acquire);
+            if head == engine.head() && (tail, count) == submitted() {
+                return (count, Some(slot));
+            }
+        }
     }
 
     #[inline]

@@ -15,7 +15,6 @@ mod watchdog;
 mod workers;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use jumar_hal::Result;
 
@@ -81,10 +80,7 @@ impl Scheduler {
             return Ran::Nothing;
         };
         let is_long = model::run(&self.map, id, &|| self.summon_if_needed());
-        let engine = self.map.engine(id);
-        let device = engine.device.load(Relaxed);
-        engine.release();
-        self.map.device(device).progress.raise(u32::MAX);
+        self.map.end_run(id);
         cursor.0 = id.0 + 1;
         if is_long { Ran::Long } else { Ran::Briefly }
     }

@@ -2,7 +2,7 @@
 
 use std::hint::spin_loop;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
@@ -76,14 +76,11 @@ impl Scheduler {
                 break outcome();
             }
             if ran == Ran::Nothing && !self.linger(&mut idleness, now_ns, YIELD_FOR_NS) {
-                let sleepers = &self.map.header().scheduling.sleepers;
-                sleepers.fetch_add(1, SeqCst);
-                let mut early = None;
-                signal.sleep(Duration::from_nanos(deadline_ns - now_ns), || {
+                let (left, mut early) = (Duration::from_nanos(deadline_ns - now_ns), None);
+                self.map.sleep_in_wait(signal, left, || {
                     early = outcome();
-                    early.is_some() || self.map.has_unclaimed_work()
+                    early.is_some()
                 });
-                sleepers.fetch_sub(1, SeqCst);
                 if early.is_some() {
                     break early;
                 }
@@ -116,7 +113,7 @@ impl Scheduler {
     /// A thread that stops running engines must not strand those who sleep.
     #[inline]
     fn hand_over(self: &Arc<Self>) {
-        if self.map.header().scheduling.sleepers.load(SeqCst) != 0 {
+        if self.map.has_sleepers() {
             self.summon_if_needed();
         }
     }

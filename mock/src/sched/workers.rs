@@ -62,16 +62,10 @@ impl Scheduler {
 
     /// Gets a worker to look at the ready set now, if that has work for it.
     pub(super) fn summon_if_needed(self: &Arc<Self>) {
-        let (workers, shared) = (&self.workers, &self.map.header().scheduling);
-        if shared.looking.load(SeqCst) != 0 || !self.map.has_unclaimed_work() {
+        if self.map.summon() {
             return;
         }
-        if shared.asleep.load(SeqCst) != 0 {
-            if shared.summoned.swap(1, SeqCst) == 0 {
-                shared.doorbell.force(1);
-            }
-            return;
-        }
+        let workers = &self.workers;
         let one_more =
             |started| (started < workers.limit && self.is_owner()).then_some(started + 1);
         if workers
@@ -94,34 +88,27 @@ impl Scheduler {
         if let Some(sim) = &self.sim {
             return self.work_in_time(sim);
         }
-        let (workers, shared) = (&self.workers, &self.map.header().scheduling);
-        let (doorbell, mut watchdog) = (&shared.doorbell, watchdog::Watchdog::default());
+        let (workers, mut watchdog) = (&self.workers, watchdog::Watchdog::default());
         while !self.is_owner() && !workers.stopping.load(SeqCst) {
             watchdog.look(self);
             thread::sleep(watchdog::PERIOD);
         }
         let mut ticks = 0;
         while !workers.stopping.load(SeqCst) {
-            let was_summoned = shared.summoned.swap(0, SeqCst) != 0;
-            self.run_while_useful(was_summoned, || {
+            self.run_while_useful(self.map.answer_summons(), || {
                 if is_first {
                     watchdog.look(self);
                 }
             });
 
-            let seen = doorbell.futex.load(SeqCst);
-            shared.asleep.fetch_add(1, SeqCst);
-            let needless = || workers.stopping.load(SeqCst) || self.map.has_unclaimed_work();
-            if is_first && ticks == 0 {
-                doorbell.sleep(watchdog::PERIOD, needless);
-                if doorbell.wanted.swap(0, SeqCst) == 0 {
-                    ticks = TICKS;
-                }
-            } else if !needless() {
-                ticks -= u32::from(is_first);
-                doorbell.sleep_after(seen, if is_first { TICK } else { watchdog::PERIOD });
+            let stops = || self.is_stopping();
+            if !is_first {
+                self.map.rest(watchdog::PERIOD, stops);
+            } else if ticks > 0 {
+                ticks -= u32::from(self.map.rest(TICK, stops));
+            } else if self.map.rest_until_rung(watchdog::PERIOD, stops) {
+                ticks = TICKS;
             }
-            shared.asleep.fetch_sub(1, SeqCst);
         }
     }
 

@@ -71,13 +71,13 @@ impl<'a, 'm> Queue<'a, 'm> {
             return None;
         }
         let ring = map.ring(engine);
-        let tail = engine.tail.load(Acquire);
+        let tail = engine.tail();
         let mut queue = Queue {
             map,
             id,
             engine,
             device: engine.device.load(Relaxed),
-            head: engine.head.load(Acquire),
+            head: engine.head(),
             tail,
             turn,
             bells: None,
@@ -159,7 +159,7 @@ impl<'a, 'm> Queue<'a, 'm> {
     #[inline(always)]
     fn catch_up(&mut self) {
         self.turn.finish();
-        self.engine.head.store(self.head, Release);
+        self.engine.set_head(self.head);
     }
 
     /// Decodes an entry and runs it.

@@ -132,7 +132,6 @@ impl Simulation {
             }
             None => {}
         }
-        engine.release();
-        map.device(device).progress.raise(u32::MAX);
+        map.end_run(id);
     }
 }
