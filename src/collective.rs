@@ -101,6 +101,7 @@ impl Collective {
 
     /// The collective that a V form is when all its blocks have one size. Any other is itself.
     #[inline]
+    #[doc(hidden)]
     pub const fn uniform(self) -> Self {
         match self {
             Self::AllGatherV => Self::AllGather,
@@ -147,12 +148,14 @@ impl Collective {
 
     /// Whether the send buffers of all other ranks are ignored.
     #[inline]
+    #[doc(hidden)]
     pub const fn only_root_sends(self) -> bool {
         matches!(self, Self::Broadcast | Self::Scatter)
     }
 
     /// Whether the receive buffers of all other ranks are ignored.
     #[inline]
+    #[doc(hidden)]
     pub const fn only_root_receives(self) -> bool {
         matches!(self, Self::Reduce | Self::Gather)
     }
@@ -160,6 +163,7 @@ impl Collective {
     /// The blocks at which the send and the receive buffer of `rank` start, when it calls in place
     /// and they are parts of one buffer.
     #[inline]
+    #[doc(hidden)]
     pub const fn in_place_blocks(self, rank: usize) -> (usize, usize) {
         match self.uniform() {
             Self::AllGather | Self::Gather => (rank, 0),

@@ -18,6 +18,9 @@
 //! }
 //! # Ok::<(), jumar::Error>(())
 //! ```
+//!
+//! What these pages show is promised by semantic versioning. Items marked `#[doc(hidden)]` serve
+//! jumar's own crates, and may change in any release.
 
 mod algorithms;
 pub mod ccu;
@@ -29,7 +32,9 @@ pub mod topology;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use algorithms::{algorithm_named, algorithm_names};
+#[doc(hidden)]
+pub use algorithms::algorithm_named;
+pub use algorithms::algorithm_names;
 pub use collective::{Call, Collective};
 pub use comm::{
     Blocks, Communicator, Config, Engine, Rendezvous, RootInfo, Transfer, Transport, Window,

@@ -24,8 +24,6 @@ pub struct Limits {
     pub cq_depth: u32,
     /// Size of a completion queue's slot.
     pub cqe_bytes: u32,
-    /// Tasks that the vendor's runtime keeps in flight on one queue.
-    pub tasks_in_flight: u32,
     /// Ids of submission queues.
     pub queue_ids: u32,
     /// Streams that a user can create.
@@ -44,7 +42,6 @@ const ASCEND_950: Limits = Limits {
     sq_depth: 2049,
     cq_depth: 2049,
     cqe_bytes: 32,
-    tasks_in_flight: 2014,
     queue_ids: 2048,
     streams: 1984,
     notifies: 65535,
@@ -57,7 +54,6 @@ const ASCEND_910B: Limits = Limits {
     sq_depth: 2048,
     cq_depth: 2048,
     cqe_bytes: 16,
-    tasks_in_flight: 2013,
     queue_ids: 2048,
     streams: 1984,
     notifies: 8192,

@@ -18,6 +18,9 @@
 //! assert_eq!(Sqe::decode(Chip::Ascend950, &slot), Ok(sqe));
 //! # Ok::<(), jumar_tables::EncodeError>(())
 //! ```
+//!
+//! What these pages show is promised by semantic versioning. Items marked `#[doc(hidden)]` serve
+//! jumar's own crates, and may change in any release.
 #![no_std]
 
 pub mod ccu;

@@ -2,6 +2,14 @@
 //!
 //! A function gives `None` for an id past the table's end, for an offset between registers, and
 //! for a register that the chip lacks or whose place on it is unknown.
+//!
+//! ```
+//! use jumar_tables::Chip;
+//! use jumar_tables::registers::{QueueRegister, notify_at, queue_offset};
+//!
+//! assert_eq!(queue_offset(Chip::Ascend910B, 2, QueueRegister::SqTail), Some(0x2008));
+//! assert_eq!(notify_at(Chip::Ascend950, 0x1008), Some(17));
+//! ```
 
 use crate::Chip;
 use crate::stars::is_v2;

@@ -198,6 +198,7 @@ impl Error {
 
     /// Names the rank at fault.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_rank(mut self, rank: usize) -> Self {
         Arc::make_mut(&mut self.0).rank = Some(rank);
         self
@@ -205,6 +206,7 @@ impl Error {
 
     /// Names the rank at the other end.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_peer(mut self, peer: usize) -> Self {
         Arc::make_mut(&mut self.0).peer = Some(peer);
         self

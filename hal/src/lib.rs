@@ -12,6 +12,21 @@
 //!
 //! The `conformance` feature adds the suite that defines what a backend must do, and the `mockall`
 //! feature a `MockDevice` whose answers a unit test can script.
+//!
+//! ```
+//! use jumar_hal::{Chip, ReduceOp};
+//!
+//! let npu = jumar_mock::Machine::new(Chip::Ascend950, 1)?.npu(0)?;
+//! let (more, sum) = (npu.upload(&[1.0f32, 2.0])?, npu.upload(&[10.0f32, 20.0])?);
+//! let stream = npu.stream()?;
+//! stream.reduce(&more, &sum, ReduceOp::Sum)?;
+//! stream.synchronize()?;
+//! assert_eq!(sum.to_vec::<f32>()?, [11.0, 22.0]);
+//! # Ok::<(), jumar_hal::Error>(())
+//! ```
+//!
+//! What these pages show is promised by semantic versioning. Items marked `#[doc(hidden)]` serve
+//! jumar's own crates, and may change in any release.
 
 pub mod ccu;
 #[cfg(feature = "conformance")]
@@ -39,9 +54,10 @@ pub use device::{
 pub use error::{Error, ErrorKind, Fault, FaultStatus, Result};
 pub use jumar_tables::stars::{CountCondition, CountUpdate};
 pub use jumar_tables::{Chip, DataType, ReduceOp, Reduction};
+#[doc(hidden)]
+pub use safe::{Backlogs, MAX_SIDE_LANES, StreamRef};
 pub use safe::{
-    Backlogs, Buffer, DEFAULT_TIMEOUT, Element, Handle, MAX_SIDE_LANES, Npu, Operation, Owned,
-    Pinned, Slice, Stream, StreamRef,
+    Buffer, DEFAULT_TIMEOUT, Element, Handle, Npu, Operation, Owned, Pinned, Slice, Stream,
 };
 
 /// A panic elsewhere must not keep resources from being released.

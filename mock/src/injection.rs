@@ -73,6 +73,7 @@ impl InjectedFault {
     }
 
     /// Refuses a fault that no machine of `devices` devices could have.
+    #[doc(hidden)]
     pub fn check(self, devices: usize) -> Result<()> {
         let (kind, [from, to], number) = self.to_parts();
         let keys = KINDS[kind as usize].1;

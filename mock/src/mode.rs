@@ -12,6 +12,7 @@ pub enum Mode {
     #[default]
     Fast,
     /// One after another in modelled time, with links that have a rate and a latency.
+    #[non_exhaustive]
     Sim {
         /// 0 adds no delay, and gives the modelled time. Others add random delays, and so pick
         /// among the orders that the hardware leaves free.
@@ -54,11 +55,16 @@ impl Mode {
         }
     }
 
+    /// A simulation that moves no data.
+    pub const fn timing_only(seed: u64) -> Self {
+        Self::Sim {
+            seed,
+            timing_only: true,
+        }
+    }
+
     /// A simulation that gives the modelled time, and moves no data.
-    pub const TIMING_ONLY: Self = Self::Sim {
-        seed: 0,
-        timing_only: true,
-    };
+    pub const TIMING_ONLY: Self = Self::timing_only(0);
 
     #[inline]
     pub(crate) fn is_sim(self) -> bool {

@@ -140,6 +140,7 @@ impl Mesh {
     }
 
     /// Connects the meshes of all ranks to each other.
+    #[doc(hidden)]
     pub fn connect_all(meshes: &mut [Self]) -> Result<()> {
         let mut mail = HashMap::new();
         for _ in [Stage::Offered, Stage::Connected, Stage::Ready] {
@@ -214,6 +215,7 @@ impl Mesh {
     }
 
     /// A peer that [`connect`](Self::connect) still waits for.
+    #[doc(hidden)]
     pub fn awaited(&self) -> Option<usize> {
         let tie = self.ties.iter().find(|tie| tie.stage != Stage::Ready)?;
         Some(self.layout.shape.rank_at(tie.die, tie.position))

@@ -8,6 +8,20 @@
 //! | [`Kernel`] | a built-in collective: a program, and the arguments that run it on any buffers |
 //!
 //! Only a [`Mesh`] needs a device.
+//!
+//! ```
+//! use jumar::ccu::{Arithmetic, Layout, Program, Shape};
+//! use jumar::{DataType, ReduceOp};
+//!
+//! let layout = Layout::first(Shape::new(0, &[4])?, Layout::DEFAULT_LOOPS)?;
+//! let program = Program::build(&layout, "sum", |k| {
+//!     let (input, output, size) = (k.address("input"), k.address("output"), k.size("bytes"));
+//!     let [inputs] = k.exchange([input]);
+//!     k.reduce(&inputs, &[output], size, Arithmetic::new(DataType::F32, ReduceOp::Sum));
+//! })?;
+//! assert!(program.listing(&[])?.contains("SyncXn"));
+//! # Ok::<(), jumar::Error>(())
+//! ```
 
 mod builder;
 mod kernels;

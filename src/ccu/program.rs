@@ -168,6 +168,7 @@ impl Program {
     }
 
     /// The same as a JSON array, with an object for each die. A launch's token reads 0.
+    #[doc(hidden)]
     pub fn listing_json(&self, runs: &[Run]) -> Result<String> {
         let run_json = |code: &Code, run: &Run| {
             let named = code.parameters.iter().zip(&run.arguments);

@@ -17,7 +17,7 @@ pub struct Shape {
 
 impl Shape {
     /// The most ranks on an axis, which is as many as one instruction reduces.
-    pub const MAX_SIDE: usize = 8;
+    pub(crate) const MAX_SIDE: usize = 8;
 
     /// `dims` is `[ranks]` or `[columns, rows]`. Ranks count along the rows.
     pub fn new(rank: usize, dims: &[usize]) -> Result<Self> {

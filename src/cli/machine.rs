@@ -81,7 +81,10 @@ impl MachineArgs {
             bail!("{user} needs --mode sim, not fast");
         }
         let seed = self.seed.unwrap_or(0);
-        Ok(Mode::Sim { seed, timing_only })
+        Ok(match timing_only {
+            true => Mode::timing_only(seed),
+            false => Mode::sim(seed),
+        })
     }
 
     /// `--mode` or `--seed`, if one is given, for a command that starts no mock.

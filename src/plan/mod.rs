@@ -2,6 +2,22 @@
 //!
 //! Write an algorithm of your own with a [`Builder`], or load it with [`CheckedPlan::load`], and put
 //! it in [`Config::plans`](crate::Config::plans). A [`Request`] gives the plan that a call would run.
+//!
+//! ```
+//! use jumar::hal::Costs;
+//! use jumar::plan::Request;
+//! use jumar::topology::{Preset, Topology};
+//! use jumar::{Collective, Config};
+//!
+//! let topology = Topology::preset(Preset::Ascend950, 4)?;
+//! let mut config = Config::default();
+//! config.algorithm = Some("ring".into());
+//! let request = Request::new(Collective::AllGather, 1024, Costs::of_chip(topology.chip()));
+//! let plan = request.plan(&topology, &config)?;
+//! assert_eq!((plan.name(), plan.ranks()), ("ring", 4));
+//! println!("{}", plan.listing(0).join("\n"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 // A plan has no addresses, types or sizes in bytes. An algorithm gives [`Steps`], passes rewrite
 // them, the last pass adds notifies to make a [`Plan`], and the checker proves that.
@@ -66,6 +82,7 @@ pub enum Area {
 /// Consecutive chunks of one buffer. All chunks of a plan are equally long, but the end of a block
 /// cuts off those of the input and the output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Chunks {
     /// Whose buffer it is.
     pub rank: u32,
@@ -147,6 +164,7 @@ pub(crate) struct Plan {
 
 /// Where a call's buffers are, as far as that shapes its plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Buffers {
     /// Peers cannot reach them. Each rank is in place or not as it likes.
     Plain,

@@ -1,4 +1,24 @@
 //! A whole cluster of mock devices in a few lines, for tests.
+//!
+//! ```
+//! use jumar::testing::{Cluster, for_each_seed};
+//! use jumar::{Chip, ReduceOp};
+//!
+//! // Each seed picks another of the orders that hardware leaves free.
+//! for_each_seed(0..3, |mode| {
+//!     let cluster = Cluster::in_mode(Chip::Ascend950, 4, mode)?;
+//!     let largest = cluster.run(|rank| {
+//!         let data = rank.npu.upload(&[rank.id as i32])?;
+//!         rank.comm.all_reduce(&data, &data, ReduceOp::Max, &rank.stream)?;
+//!         Ok(data)
+//!     })?;
+//!     for data in largest {
+//!         assert_eq!(data.to_vec::<i32>()?, [3]);
+//!     }
+//!     cluster.finish() // fails after a race or a leak
+//! })?;
+//! # Ok::<(), jumar::Error>(())
+//! ```
 
 mod seeds;
 
@@ -123,6 +143,7 @@ impl Cluster {
     }
 
     /// As [`Cluster::on`], with ranks that meet at `rendezvous`.
+    #[doc(hidden)]
     pub fn through(
         rendezvous: &Rendezvous,
         machine: &Machine,

@@ -36,18 +36,21 @@ use jumar_tables::Chip;
 
 pub use dims::{Dims, DimsError, Direction, Group, MAX_DIMENSIONS};
 pub use error::TopologyError;
-pub use export::{MachineFiles, super_device_id};
-pub use files::{FileError, FileErrorKind, RankTable, RootInfoFile, TableFormat, TopoFile};
+pub use export::MachineFiles;
+pub use files::{FileError, FileErrorKind, RankTable, TableFormat, TopoFile};
 pub use link::{Link, LinkKind, Protocols, Switch};
 pub use placement::{Place, Placement, Server};
 pub use preset::Preset;
 pub(crate) use rates::Wire;
 pub use shape::Shape;
-pub use text::id_ranges;
 pub use tree::Tree;
-// For the files that the command reads itself.
+// For the command and the drop-in.
 #[doc(hidden)]
-pub use {files::decode_text, text::quote};
+pub use {
+    export::super_device_id,
+    files::{RootInfoFile, decode_text},
+    text::{id_ranges, quote},
+};
 
 pub(crate) use digest::Digest;
 pub(crate) use files::json;
@@ -278,6 +281,7 @@ impl Topology {
     }
 
     /// A fingerprint of chip, places and links that is the same in every process on every host.
+    #[doc(hidden)]
     pub fn digest(&self) -> u64 {
         *self.0.digest.get_or_init(|| {
             let mut digest = Digest::new();

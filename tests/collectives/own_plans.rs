@@ -69,10 +69,7 @@ fn the_example_runs() {
 
 #[test]
 fn own_steps_run_for_any_count_in_both_modes_and_in_segments() {
-    let sim = Mode::Sim {
-        seed: 3,
-        timing_only: false,
-    };
+    let sim = Mode::sim(3);
     for (mode, segments) in [(Mode::Fast, None), (sim, None), (sim, Some(3))] {
         let (topology, mut config) = (machine(5), config(&[&ring(5)]));
         (config.segments, config.staging_bytes) = (segments, Some(2048));

@@ -289,11 +289,7 @@ fn run_kernels(dims: &[usize], kinds: &[Kind]) -> Result<()> {
             let [input, output, scratch] = memory.each_ref().map(|it| it.all().span());
             let recipe = Recipe::new(kind, Arithmetic::new(DataType::I32, ReduceOp::Sum));
             let kernel = Kernel::new(mesh.layout()?, recipe)?;
-            let runs = kernel.runs(&Buffers {
-                input,
-                output,
-                scratch,
-            })?;
+            let runs = kernel.runs(&Buffers::new(input, output).with_scratch(scratch))?;
             // SAFETY: all ranks run this kernel, and leave the buffers alone until it has finished.
             unsafe { mesh.launch(&streams[rank], kernel.program(), &runs) }?;
             calls.push((kind, memory, expected));

@@ -32,6 +32,7 @@ pub struct Token {
 
 impl Token {
     /// What a program adds to a token word to raise its `scale` by one.
+    #[doc(hidden)]
     pub const SCALE_UNIT: u64 = TokenBits::ZERO.with_scale(1).0;
 
     /// A valid token that scales nothing.

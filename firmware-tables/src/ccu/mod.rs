@@ -22,9 +22,11 @@ mod loops;
 mod text;
 
 pub use channel::{ChannelEntry, Token};
+pub use contexts::MissionContext;
+// What the vendor backend and the drop-in say to each other through the CCU's driver.
+#[doc(hidden)]
 pub use contexts::{
-    Capacities, FIRST_JETTY, JETTIES, JettyContext, MissionContext, PORTS, PortEntry, WQE_BLOCKS,
-    ring_offset,
+    Capacities, FIRST_JETTY, JETTIES, JettyContext, PORTS, PortEntry, WQE_BLOCKS, ring_offset,
 };
 pub use instruction::{
     Combine, Flags, Gsa, Instruction, Memory, Place, Reduce, Slice, Transfer, Wait, Xn,

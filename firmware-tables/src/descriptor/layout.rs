@@ -14,6 +14,7 @@ pub struct Layout {
 
 /// A field's place. Bit 0 is the lowest bit of the first byte.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Field {
     /// Its name, unique in its layout.
     pub name: &'static str,

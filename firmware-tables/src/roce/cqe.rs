@@ -36,6 +36,7 @@ impl Status {
 
     /// What the model reports for a request that [`Wqe::decode`](super::Wqe::decode) refused.
     #[inline]
+    #[doc(hidden)]
     pub const fn of_refusal(error: DecodeError) -> Self {
         match error {
             DecodeError::TooLong { .. } | DecodeError::MessageLength { .. } => Self::LocalLength,

@@ -1,4 +1,15 @@
 //! RoCE on the 910 family: the requests in a queue pair's ring, its doorbell and its completions.
+//!
+//! ```
+//! use jumar_tables::roce::{Op, Sge, Wqe};
+//!
+//! let op = Op::Write(Some(Sge { addr: 0x1000, len: 4096, lkey: 0x300 }));
+//! let write = Wqe { owner: true, cqe: true, fence: false, remote_addr: 0x2000, rkey: 0x500, op };
+//! let slot = write.encode()?;
+//! assert_eq!(slot[0], 0x0000_1000_0000_0183);
+//! assert_eq!(Wqe::decode(&slot), Ok(write));
+//! # Ok::<(), jumar_tables::EncodeError>(())
+//! ```
 
 mod cqe;
 mod doorbell;

@@ -171,6 +171,7 @@ impl Cqe {
 ///
 /// The 910 family's codes for a conflict and a software status are unknown: it gets the 950's.
 #[inline]
+#[doc(hidden)]
 pub fn runtime_code(chip: Chip, sqe_type: u8, error_type: u8, error_code: u32) -> u32 {
     let sdma = sqe_type == sqe_type::SDMA;
     let lowest_bit = error_type & error_type.wrapping_neg() & error_type::ANY;

@@ -1,4 +1,16 @@
 //! STARS, the task scheduler: the entries of its submission and completion queues.
+//!
+//! ```
+//! use jumar_tables::Chip;
+//! use jumar_tables::stars::{Header, Op, Sqe, sqe_type};
+//!
+//! let chip = Chip::Ascend910B;
+//! let slot = Sqe::new(chip, 5, Op::NotifyRecord { id: 17 }).encode(chip)?;
+//! let header = Header::peek(chip, &slot);
+//! assert_eq!((header.sqe_type, header.task_id), (sqe_type::NOTIFY_RECORD, 5));
+//! assert_eq!(Sqe::decode(chip, &slot)?.op, Op::NotifyRecord { id: 17 });
+//! # Ok::<(), Box<dyn core::error::Error>>(())
+//! ```
 
 mod cqe;
 mod decode;

@@ -211,10 +211,12 @@ pub struct Header {
 
 impl Header {
     /// The bits of the first word that hold the task's id and the stream's, on every chip.
+    #[doc(hidden)]
     pub const IDS: u64 = 0xffff_ffff << 32;
 
     /// Gives an entry another task id. On the 910 family it wraps at 16 bits.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn renumber(chip: Chip, slot: &mut Slot, task_id: u32) {
         let shift = if is_v2(chip) { 32 } else { 48 };
         slot[0] = slot[0] & !(u64::MAX << shift) | u64::from(task_id) << shift;

@@ -1,4 +1,24 @@
 //! UB, the 950's fabric: the requests in a jetty's ring, and their completions.
+//!
+//! ```
+//! use jumar_tables::ub::{Op, Order, Remote, Sge, Wqe};
+//!
+//! let write = Wqe {
+//!     order: Order::STRONG,
+//!     cqe: true,
+//!     owner: false,
+//!     direct_pi: 0,
+//!     tpn: 1,
+//!     eid: 0xc0a8_0a02_u128.to_be_bytes(),
+//!     remote: Remote { addr: 0x2000, token_id: 5, token_value: 0x5ec2 },
+//!     reduce: None,
+//!     op: Op::Write(Some(Sge { addr: 0x1000, len: 4096, token_id: 3 })),
+//! };
+//! let blocks = write.encode()?;
+//! assert_eq!(blocks[0][0], 0x0000_0300_303e_0000);
+//! assert_eq!(Wqe::decode(&blocks), Ok(write));
+//! # Ok::<(), jumar_tables::EncodeError>(())
+//! ```
 
 mod cqe;
 pub(crate) mod layout;

@@ -128,6 +128,7 @@ impl Share {
     }
 
     /// The same for an [`Operation`] of your own, which keeps the copy of `code` that the task reads.
+    #[doc(hidden)]
     pub fn load_task(&self, first: u16, code: &[u8]) -> Result<(Task, Pinned)> {
         self.check_code(first, code.len() as u64)?;
         let copy = self.npu().allocate_pinned(code.len() as u64)?;

@@ -5,13 +5,17 @@
 //! `faults` make tasks fail on purpose, so a backend on which a fault stops the whole device needs
 //! them opened afresh for each. Those in `experiments` accept any answer, and report what they saw.
 //!
-//! ```no_run
+//! ```
+//! use jumar_hal::Chip;
 //! use jumar_hal::conformance::Suite;
 //! use jumar_hal::net::Path;
 //!
-//! # fn open() -> jumar_hal::Result<[jumar_hal::Npu; 2]> { unimplemented!() }
-//! let report = Suite::new([[Path::Mapped, Path::Mapped]]).run(open);
-//! assert!(report.is_clean(), "{report}");
+//! // For a backend of your own, give `Npu::new(Arc::new(device))`.
+//! let machine = jumar_mock::Machine::new(Chip::Ascend950, 2)?;
+//! let suite = Suite::new([[Path::Mapped, Path::Mapped]]).only(|name| name.starts_with("memory::"));
+//! let report = suite.run(|| Ok([machine.npu(0)?, machine.npu(1)?]));
+//! assert!(report.is_clean() && report.passed().count() > 0, "{report}");
+//! # Ok::<(), jumar_hal::Error>(())
 //! ```
 #![allow(unsafe_code)]
 
@@ -119,11 +123,13 @@ impl Suite {
     }
 
     /// The checks that need no path. With `has_two` false they need only the first device.
+    #[doc(hidden)]
     pub fn local(has_two: bool) -> Self {
         Self::new([]).within(|scope| *scope == Scope::Once || has_two && *scope == Scope::Both)
     }
 
     /// The checks between peers that suit `path`.
+    #[doc(hidden)]
     pub fn over(path: [Path; 2]) -> Self {
         let is_ub = matches!(path[0], Path::Ub(_));
         Self::new([path])
@@ -151,6 +157,7 @@ impl Suite {
     }
 
     /// Whether no check is left.
+    #[doc(hidden)]
     pub fn is_empty(&self) -> bool {
         self.names.is_empty()
     }

@@ -39,6 +39,7 @@ pub struct Observation {
 
 /// How a check ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Verdict {
     /// The devices did what the trait says.
     Passed,

@@ -73,6 +73,7 @@ pub struct Costs {
     /// The rate of one transfer, which is also its GB/s.
     pub bytes_per_ns: f64,
     /// The cores that all devices share, when a CPU does their work. `None` on a chip.
+    #[doc(hidden)]
     pub shared_cores: Option<u32>,
 }
 
@@ -164,6 +165,7 @@ impl Costs {
     }
 
     /// A mock whose devices all run on `cores` cores of a CPU.
+    #[doc(hidden)]
     pub fn of_cpu(cores: u32) -> Self {
         Self {
             task_ns: 30.0,

@@ -40,17 +40,20 @@ pub trait Streams {
     fn wait_any(&self, marks: &[(StreamId, u64)], timeout: Duration) -> Result<Option<usize>>;
 
     /// Where a simulator wants its streams' backlogs listed, so that it can feed them itself.
+    #[doc(hidden)]
     fn backlogs(&self) -> Option<Arc<Backlogs>> {
         None
     }
 
     /// Where a backend that can tell a stall wants to see this process's streams and waits.
+    #[doc(hidden)]
     fn watch(&self) -> Option<Arc<Watch>> {
         None
     }
 
     /// Asked before each call of a communicator, once the [`Watch`] intercepts calls. It may hold
     /// the caller up. An error says that the rank is dead.
+    #[doc(hidden)]
     fn before_call(&self) -> Result<()> {
         Ok(())
     }

@@ -25,10 +25,13 @@ pub struct TaskRecord {
     /// With what.
     pub parameters: Parameters,
     /// The peer, unless there is a `resolver`.
+    #[doc(hidden)]
     pub stored_rank: Option<u32>,
     /// What the `resolver` is asked about.
+    #[doc(hidden)]
     pub channel: u64,
     /// Finds the peer whenever that is printed, so that nobody looks it up beforehand.
+    #[doc(hidden)]
     pub resolver: Option<Resolver>,
     /// When it began and ended, if that was measured.
     pub times: [u64; 2],
@@ -115,8 +118,10 @@ pub struct OperationRecord {
     /// Its elements' type.
     pub dtype: Option<DataType>,
     /// An operator as the C interface numbers it. A known one counts in `indop_data`.
+    #[doc(hidden)]
     pub api_op: Option<u32>,
     /// The same for the type.
+    #[doc(hidden)]
     pub api_dtype: Option<u32>,
     /// Elements.
     pub count: u64,
@@ -147,6 +152,7 @@ pub struct OperationRecord {
     /// When it began and ended, if that was measured.
     pub times: [u64; 2],
     /// The addresses of the head and tail counters, if there are any.
+    #[doc(hidden)]
     pub counters: [u64; 2],
 }
 

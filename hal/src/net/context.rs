@@ -92,6 +92,7 @@ impl UbContext {
     }
 
     /// Refuses a depth that the local `port` cannot give.
+    #[doc(hidden)]
     pub fn check_depth(&self, port: &UbPort) -> Result<()> {
         match self.depth {
             Some(depth) if !(MIN_DEPTH..=port.max_depth).contains(&depth) => {

@@ -4,13 +4,11 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use zerocopy::{FromBytes, Immutable, IntoBytes};
-
 use super::{Address, CommProtocol, Eid, LinkProtocol};
 use crate::{Error, ErrorKind, Result};
 
 /// One end of a link: the vendor's `EndpointDesc`.
-#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Endpoint {
     /// What the port speaks.
@@ -23,7 +21,7 @@ pub struct Endpoint {
 }
 
 /// An address of any kind. Only the bytes that its kind uses are compared.
-#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct CommAddr {
     /// How `bytes` is read.
@@ -33,12 +31,12 @@ pub struct CommAddr {
 }
 
 /// The vendor's `CommAddrType`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub struct AddressKind(pub i32);
 
 /// Where a port is: the vendor's `EndpointLoc`.
-#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Location {
     /// On a device or on a host.
@@ -55,13 +53,28 @@ pub struct Location {
 }
 
 /// The vendor's `EndpointLocType`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub struct LocationKind(pub i32);
 
 impl Endpoint {
     /// Every byte is 0xff, so every kind is reserved.
-    pub const BLANK: Self = zerocopy::transmute!([0xff_u8; 160]);
+    pub const BLANK: Self = Self {
+        protocol: CommProtocol::RESERVED,
+        address: CommAddr {
+            kind: AddressKind::RESERVED,
+            bytes: [0xff; 36],
+        },
+        location: Location {
+            kind: LocationKind::RESERVED,
+            id: u32::MAX,
+            super_device_id: u32::MAX,
+            server_index: u32::MAX,
+            super_pod_index: u32::MAX,
+            reserved: [0xff; 44],
+        },
+        reserved: [0xff; 52],
+    };
 
     /// The port at `location` that speaks `protocol`.
     pub fn new(protocol: CommProtocol, address: impl Into<CommAddr>, location: Location) -> Self {

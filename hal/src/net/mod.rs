@@ -8,6 +8,27 @@
 //! | reach a peer | [`Connection`], which takes its own route from the manager |
 //!
 //! Whatever waits for the control plane is polled, and gives back what it took when it is dropped.
+//!
+//! ```
+//! use std::net::IpAddr;
+//!
+//! use jumar_hal::Chip;
+//! use jumar_hal::net::{Connection, ConnectionState, LinkProtocol, Path, UbContext};
+//!
+//! let machine = jumar_mock::Machine::new(Chip::Ascend950, 2)?;
+//! let ports = [1, 2].map(|host| IpAddr::from([127, 0, 0, host]).into());
+//! let end = |device: usize| {
+//!     let context = UbContext::new(LinkProtocol::UbCtp, ports[device], ports[1 - device]);
+//!     let mut end = Connection::new(&machine.npu(device)?, Path::Ub(context));
+//!     while end.poll()? == ConnectionState::Init {}
+//!     jumar_hal::Result::<_>::Ok(end)
+//! };
+//! let (mut a, mut b) = (end(0)?, end(1)?);
+//! a.import(&b.record()?)?;
+//! b.import(&a.record()?)?;
+//! assert_eq!([a.state(), b.state()], [ConnectionState::Ready; 2]);
+//! # Ok::<(), jumar_hal::Error>(())
+//! ```
 
 mod address;
 mod connection;

@@ -1,7 +1,5 @@
 //! The protocols that a link can speak.
 
-use zerocopy::{FromBytes, Immutable, IntoBytes};
-
 use crate::{Error, ErrorKind, Result, TpProtocol};
 
 /// What a link speaks.
@@ -29,7 +27,7 @@ pub enum LinkProtocol {
 }
 
 /// The vendor's number for the protocol of an [`Endpoint`](super::Endpoint).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub struct CommProtocol(pub i32);
 

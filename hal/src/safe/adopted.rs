@@ -25,6 +25,7 @@ impl Npu {
     ///
     /// # Safety
     /// What is used of `span` stays allocated meanwhile, and no other access races with that use.
+    #[doc(hidden)]
     pub unsafe fn borrow(&self, span: Span) -> Buffer {
         let memory = Owned::borrowed(self.device(), span);
         Buffer::new(memory, DataType::U8, span.len as usize)

@@ -61,11 +61,13 @@ impl Npu {
 
     /// What sees this device's stalls, if its backend can.
     #[inline]
+    #[doc(hidden)]
     pub fn watch(&self) -> Option<&Arc<Watch>> {
         self.watch.as_ref()
     }
 
     /// Numbers a communicator of this device, from 1.
+    #[doc(hidden)]
     pub fn number_communicator(&self) -> u32 {
         self.communicators
             .fetch_add(1, Ordering::Relaxed)
@@ -177,6 +179,7 @@ impl Npu {
     }
 
     /// Refuses a buffer of another device.
+    #[doc(hidden)]
     pub fn check_buffer(&self, buffer: &Buffer) -> Result<()> {
         self.check_owns("buffer", buffer.device())
     }

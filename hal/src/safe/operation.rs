@@ -35,6 +35,7 @@ pub trait Operation: Send + Sync {
     /// the main tasks do. A connection runs tasks in the order of their submission, which is
     /// arbitrary between lanes, so only one lane of an operation may use a network connection.
     /// A join does not say that the lane's writes have landed: only that lane's signals do.
+    #[doc(hidden)]
     fn side_lanes(&self) -> usize {
         0
     }
@@ -42,12 +43,14 @@ pub trait Operation: Send + Sync {
     /// Whether its side lanes wait for notifies that work on another stream uses too. They would
     /// take that work's records, so it is held back until the streams that this one
     /// [follows](crate::Stream::follow) have finished. It is asked once `admit` was ready.
+    #[doc(hidden)]
     fn shares_lane_notifies(&self) -> bool {
         false
     }
 
     /// Polled for each side lane on its own, `waited` after `admit` was ready. Once it is ready it
     /// stays so, with the same tasks. An error fails the stream.
+    #[doc(hidden)]
     fn side_tasks(&self, _ticket: u64, _lane: usize, _waited: Duration) -> Result<Poll<&[Task]>> {
         Ok(Poll::Ready(&[]))
     }
@@ -55,6 +58,7 @@ pub trait Operation: Send + Sync {
     /// More tasks of a side lane, for one that cannot know them all at once. Sequels are polled in
     /// turn, from `index` 0 until one is `None`, each when all before it is submitted. `waited` is
     /// the time since then. Like the first tasks, a sequel that is ready stays the same.
+    #[doc(hidden)]
     fn side_sequel(
         &self,
         _ticket: u64,
@@ -66,6 +70,7 @@ pub trait Operation: Send + Sync {
     }
 
     /// An error from elsewhere that makes it pointless to wait, such as a peer's failure.
+    #[doc(hidden)]
     fn doomed(&self, _ticket: u64) -> Option<Error> {
         None
     }
@@ -79,11 +84,13 @@ pub trait Operation: Send + Sync {
     /// Whom `task` waits for, or with `None` whom the rest waits for on the host. An empty list
     /// says that the cause lies in other work of this device. `None` says that it is unknown, so a
     /// task is described by itself, and the host may move at any time.
+    #[doc(hidden)]
     fn awaits(&self, _ticket: u64, _task: Option<&Task>) -> Option<Vec<Awaited>> {
         None
     }
 
     /// What the stream's history keeps. An operation that runs many times makes it only once.
+    #[doc(hidden)]
     fn trail(&self) -> Arc<Trail> {
         Arc::new(Trail::of(self.tasks()))
     }

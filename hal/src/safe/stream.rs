@@ -86,6 +86,7 @@ impl Stream {
     }
 
     /// A name for this stream that does not keep it alive.
+    #[doc(hidden)]
     pub fn downgrade(&self) -> StreamRef {
         StreamRef(Arc::downgrade(&self.0))
     }
@@ -215,6 +216,7 @@ impl Stream {
     }
 
     /// Makes later work wait for all that `other`, a stream of the same device, has now.
+    #[doc(hidden)]
     pub fn follow(&self, other: &StreamRef, timeout: Duration) -> Result<()> {
         host_task::refuse()?;
         let Some(other) = other.0.upgrade().filter(|o| !Arc::ptr_eq(o, &self.0)) else {
@@ -248,6 +250,7 @@ impl Stream {
     ///
     /// # Safety
     /// As for [`Stream::enqueue`].
+    #[doc(hidden)]
     pub unsafe fn enqueue_behind(
         &self,
         (earlier, timeout): (&StreamRef, Duration),
@@ -265,6 +268,7 @@ impl Stream {
     ///
     /// # Safety
     /// As for [`Stream::enqueue`].
+    #[doc(hidden)]
     pub unsafe fn enqueue_many<'a>(
         &self,
         (earlier, timeout): (&[StreamRef], Duration),
@@ -289,11 +293,13 @@ impl Stream {
     }
 
     /// Stands for all work enqueued so far.
+    #[doc(hidden)]
     pub fn mark(&self) -> u64 {
         self.0.with_queue(|queue| queue.enqueued())
     }
 
     /// Whether the work before a [`mark`](Self::mark) has finished. It does not block.
+    #[doc(hidden)]
     pub fn has_reached(&self, mark: u64) -> Result<bool> {
         host_task::refuse()?;
         self.0.with_queue(|queue| {
@@ -328,6 +334,7 @@ impl Stream {
 
     /// As [`synchronize_timeout`](Self::synchronize_timeout), for the work before a
     /// [`mark`](Self::mark).
+    #[doc(hidden)]
     pub fn synchronize_until(&self, until: u64, timeout: Duration) -> Result<()> {
         host_task::refuse()?;
         let shared = &self.0;

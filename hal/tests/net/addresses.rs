@@ -8,7 +8,6 @@ use jumar_hal::TpProtocol;
 use jumar_hal::net::{
     Address, AddressKind, CommAddr, CommProtocol, Eid, Endpoint, LinkProtocol, Location, PortClass,
 };
-use zerocopy::IntoBytes;
 
 use crate::{address, assert_fails};
 
@@ -46,20 +45,25 @@ fn endpoint_has_the_vendors_layout() {
     ];
     assert_eq!(ids, [8, 12, 16]);
     let endpoint = Endpoint::new(CommProtocol::UBOE, address("::a00:1"), Location::host(9));
-    let bytes = endpoint.as_bytes();
+    let bytes = bytes_of(endpoint);
     assert_eq!(bytes[..8], [7, 0, 0, 0, 1, 0, 0, 0]);
     assert_eq!(bytes[20..24], [10, 0, 0, 1]);
     assert_eq!(bytes[44..52], [1, 0, 0, 0, 9, 0, 0, 0]);
-    assert_eq!(
-        Location::device(3).as_bytes()[..8],
-        [0, 0, 0, 0, 3, 0, 0, 0]
-    );
+    let on_device = Endpoint::new(CommProtocol::UBOE, address("::a00:1"), Location::device(3));
+    assert_eq!(bytes_of(on_device)[44..52], [0, 0, 0, 0, 3, 0, 0, 0]);
+}
+
+/// As a C program sees it.
+#[allow(unsafe_code)]
+fn bytes_of(endpoint: Endpoint) -> [u8; 160] {
+    // SAFETY: its fields are words and arrays of whole words' length, so it has no padding.
+    unsafe { std::mem::transmute(endpoint) }
 }
 
 #[test]
 fn every_kind_of_a_blank_endpoint_is_minus_one() {
     let blank = Endpoint::BLANK;
-    assert_eq!(blank.as_bytes(), [0xff; 160]);
+    assert_eq!(bytes_of(blank), [0xff; 160]);
     assert_eq!(
         [
             blank.protocol.0,

@@ -30,6 +30,7 @@ impl RawDevice {
     }
 
     /// The windows of its dies.
+    #[doc(hidden)]
     pub fn ccu_windows(&self) -> impl Iterator<Item = Span> {
         let dies = 0..self.driver.info().capabilities.ccu_dies;
         dies.map(|die| DeviceAddr(ccu_window(die)).span(WINDOW_BYTES))

@@ -24,6 +24,32 @@ use crate::map::{
 /// One device without a driver: what its firmware offers, and its registers at the chip's offsets.
 ///
 /// What it hands out stays until it is given back, or until the machine is dropped.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use jumar_mock::{Machine, RegisterBlock};
+/// use jumar_tables::registers::{QueueRegister, notify_offset, queue_offset};
+/// use jumar_tables::stars::{Op, Sqe};
+/// use jumar_tables::{Chip, slot_to_bytes};
+///
+/// let chip = Chip::Ascend950;
+/// let machine = Machine::new(chip, 1)?;
+/// let device = machine.raw(0)?;
+/// let queue = device.create_queue()?;
+/// let register = |name| queue_offset(chip, queue.id, name).unwrap();
+/// let entry = Sqe::new(chip, 0, Op::NotifyRecord { id: 17 }).encode(chip)?;
+/// // SAFETY: the slot is written before the tail publishes it, and the entry touches no memory.
+/// unsafe {
+///     device.write(queue.sq, &slot_to_bytes(&entry))?;
+///     device.write_register(RegisterBlock::Queues, register(QueueRegister::SqEnable), 1)?;
+///     device.write_register(RegisterBlock::Queues, register(QueueRegister::SqTail), 1)?;
+/// }
+/// assert!(machine.settle(Duration::from_secs(60)));
+/// let notify = notify_offset(chip, 17).unwrap();
+/// assert_eq!(device.read_register(RegisterBlock::Notifies, notify)?, 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct RawDevice {
     platform: Arc<Platform>,
@@ -120,6 +146,7 @@ impl RawDevice {
     }
 
     /// The queue behind a stream of the mock's own driver on this device.
+    #[doc(hidden)]
     pub fn queue_of(&self, stream: StreamId) -> Result<RawQueue> {
         Ok(self.describe(self.engine(driver::queue_id(stream))?))
     }
@@ -128,24 +155,21 @@ impl RawDevice {
     ///
     /// # Safety
     /// What the entry sets off races with no other access.
+    #[doc(hidden)]
     pub unsafe fn submit_entry(&self, stream: StreamId, op: Op) -> Result<bool> {
         self.driver.submit_entry(stream, op)
     }
 
     /// The number that descriptors have for a notify of the mock's own driver.
+    #[doc(hidden)]
     pub fn notify_number(&self, notify: NotifyId) -> Result<u32> {
         Ok(self.driver.notify(false, notify.0)?.id)
     }
 
     /// The number that descriptors have for a counting notify of the mock's own driver.
+    #[doc(hidden)]
     pub fn counting_notify_number(&self, notify: CountingNotifyId) -> Result<u32> {
         Ok(self.driver.notify(true, notify.0)?.id)
-    }
-
-    /// The whole allocation, or mapping, of this device that holds `addr`.
-    pub fn allocation_at(&self, addr: DeviceAddr) -> Option<Span> {
-        let (window, ..) = self.platform.map.locate(self.device, addr.0, 1).ok()?;
-        Some(DeviceAddr(window.addr.load(Relaxed)).span(window.len.load(Relaxed)))
     }
 
     /// Why the model last refused an entry of `queue`. A chip would give only the error CQE.

@@ -81,6 +81,7 @@ impl RawDevice {
     }
 
     /// The producer index up to which the engine has run the requests of `queue`.
+    #[doc(hidden)]
     pub fn send_queue_head(&self, queue: RawSendQueue) -> Result<u16> {
         let engine = self.platform.map.engine(self.sender(queue)?);
         let head = engine.head.load(Acquire);
@@ -90,6 +91,7 @@ impl RawDevice {
 
     /// Completion `nth` of a queue pair, counted from 0, once it is written. Unlike
     /// [`RawDevice::read`], this is safe while the engine runs.
+    #[doc(hidden)]
     pub fn queue_pair_completion(
         &self,
         queue: RawSendQueue,
@@ -175,6 +177,7 @@ impl RawDevice {
     }
 
     /// What this device has registered under `key`, through any driver.
+    #[doc(hidden)]
     pub fn registered(&self, key: u32) -> Option<Span> {
         let region = self.platform.map.live_region(key).ok()?;
         let span = DeviceAddr(region.addr.load(Relaxed)).span(region.len.load(Relaxed));

@@ -23,6 +23,8 @@ pub struct RawMapping {
     window: u64,
 }
 
+// For the drop-in's IPC calls.
+#[doc(hidden)]
 impl RawDevice {
     /// Offers device memory, and gives the key by which it is accepted.
     pub fn offer_memory(&self, span: Span) -> Result<u32> {

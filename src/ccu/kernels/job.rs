@@ -10,6 +10,7 @@ use crate::ccu::{Shape, invalid};
 ///
 /// Input and output lie apart, or the smaller is the rank's own block of the larger.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Buffers {
     /// What the rank contributes.
     pub input: Span,
@@ -29,6 +30,12 @@ impl Buffers {
             output,
             scratch,
         }
+    }
+
+    /// The same with scratch memory.
+    #[must_use]
+    pub fn with_scratch(self, scratch: Span) -> Self {
+        Self { scratch, ..self }
     }
 }
 

@@ -93,7 +93,7 @@ impl Kind {
     }
 
     /// The name of the algorithm whose pattern it has.
-    pub fn algorithm(self) -> &'static str {
+    pub(crate) fn algorithm(self) -> &'static str {
         match self {
             Self::AllReduceTwoShot => "mesh-two-shot",
             Self::AllReduceOneShot => "mesh-one-shot",

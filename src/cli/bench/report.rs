@@ -107,7 +107,10 @@ impl<'a> Report<'a> {
         if self.job.args.backend == Backend::Vendor {
             fields.push(("drop_in", json!(self.job.args.site.is_drop_in)));
         }
-        if let Mode::Sim { seed, timing_only } = self.job.args.site.mode {
+        if let Mode::Sim {
+            seed, timing_only, ..
+        } = self.job.args.site.mode
+        {
             fields.extend([
                 ("mode", json!("sim")),
                 ("seed", json!(seed)),

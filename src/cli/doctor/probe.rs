@@ -133,6 +133,7 @@ fn reason(verdict: &Verdict) -> String {
         Verdict::Passed => "passed".into(),
         Verdict::Skipped(why) => why.clone(),
         Verdict::Failed(error) => error.to_string(),
+        other => format!("{other:?}"),
     }
 }
 

@@ -18,6 +18,7 @@ impl Request {
     ///
     /// The input, the output and the scratch memory lie at 1, 2 and 3 times 2^48. In place both
     /// lie within the first.
+    #[doc(hidden)]
     pub fn kernel(
         &self,
         topology: &Topology,

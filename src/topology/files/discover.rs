@@ -80,6 +80,7 @@ impl RootInfoFile {
 impl RankTable {
     /// One server of the 910 family, with a rank on each of these physical ids, in this order.
     /// `None` if there are none, or one repeats.
+    #[doc(hidden)]
     pub fn of_server(device_ids: &[u32]) -> Option<Self> {
         let repeats = |at: usize| device_ids[..at].contains(&device_ids[at]);
         let is_sound =
@@ -93,6 +94,7 @@ impl RankTable {
     }
 
     /// The table of ranks 0 to `ranks` - 1. `None` if that is none, or more than there are.
+    #[doc(hidden)]
     pub fn first_ranks(&self, ranks: usize) -> Option<Self> {
         let (places, servers) = (self.placement.places(), self.placement.servers());
         let places = places.get(..ranks).filter(|_| ranks > 0)?;

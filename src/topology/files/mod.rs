@@ -71,6 +71,7 @@ impl TableFormat {
     }
 
     /// Checks that `chip` takes this format: it is the implied one, or the 910_93 with 1.0.
+    #[doc(hidden)]
     pub fn check_chip(self, chip: Chip) -> std::result::Result<(), TopologyError> {
         if chip == self.implied_chip() || (self, chip) == (Self::V1_0, Chip::Ascend910_93) {
             return Ok(());

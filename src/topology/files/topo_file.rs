@@ -83,6 +83,7 @@ impl TopoFile {
     }
 
     /// How many edges there are, after identical ones are merged.
+    #[doc(hidden)]
     pub fn edge_count(&self) -> usize {
         self.edges.len()
     }

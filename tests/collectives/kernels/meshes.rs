@@ -131,11 +131,7 @@ fn first_layout(rank: usize, dims: &[usize]) -> Layout {
 fn buffers([input, output, scratch]: [(u64, u64); 3]) -> Buffers {
     let [input, output, scratch] =
         [input, output, scratch].map(|(addr, len)| DeviceAddr(addr).span(len));
-    Buffers {
-        input,
-        output,
-        scratch,
-    }
+    Buffers::new(input, output).with_scratch(scratch)
 }
 
 #[test]

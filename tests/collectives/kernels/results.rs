@@ -268,11 +268,7 @@ fn sums(
         rig.launch(
             rank,
             kernel.program(),
-            &kernel.runs(&Buffers {
-                input,
-                output,
-                scratch,
-            })?,
+            &kernel.runs(&Buffers::new(input, output).with_scratch(scratch))?,
         );
         buffers.push(all);
     }

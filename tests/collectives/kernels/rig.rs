@@ -204,11 +204,7 @@ impl Rig {
             // Its end is the allocation's, so a kernel that takes more faults.
             let scratch = self.scratches[rank].slice(SCRATCH_BYTES - self.scratch_bytes..);
             let [input, output] = [from, to].map(|range| buffer.slice(range).unwrap().span());
-            buffers.push(Buffers {
-                input,
-                output,
-                scratch: scratch.unwrap().span(),
-            });
+            buffers.push(Buffers::new(input, output).with_scratch(scratch.unwrap().span()));
             memory.push((buffer, image));
         }
         let name = format!("{}: {call:?}", self.name);

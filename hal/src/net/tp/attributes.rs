@@ -55,6 +55,7 @@ impl TpLease {
 impl TpManager {
     /// Ends a use that was [detached](AttributesLease::detach). If the attributes of `handle` have
     /// none, the error is `NotFound`.
+    #[doc(hidden)]
     pub fn release_attributes(&self, handle: TpHandle) -> Result<()> {
         let mut tables = self.tables();
         let Some(slot) = tables
@@ -110,6 +111,7 @@ impl AttributesLease {
     }
 
     /// Keeps the use until [`TpManager::release_attributes`].
+    #[doc(hidden)]
     pub fn detach(mut self) -> TpAttributes {
         self.is_detached = true;
         self.attributes

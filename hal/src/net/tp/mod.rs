@@ -78,12 +78,14 @@ impl TpManager {
     /// | UBOE | `HCOMM_TA_RTP_UBOE_TIMEOUT` | 16 |
     ///
     /// Except over CTP, a connection raises it until it outlasts the TP's own retries.
+    #[doc(hidden)]
     pub fn configured_timeout(&self, protocol: TpProtocol) -> Result<u8> {
         let environment = Arc::clone(&lock(&self.0.environment));
         timeout::configured(protocol, &*environment)
     }
 
     /// Reads variables through `lookup` from now on, and not from the process's environment.
+    #[doc(hidden)]
     pub fn set_environment(
         &self,
         lookup: impl Fn(&str) -> Option<OsString> + Send + Sync + 'static,
@@ -92,6 +94,7 @@ impl TpManager {
     }
 
     /// Whether no TP is held or asked for.
+    #[doc(hidden)]
     pub fn is_idle(&self) -> bool {
         let tables = self.tables();
         tables.paths.is_empty() && tables.attributes.is_empty()

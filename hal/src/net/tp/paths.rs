@@ -72,6 +72,7 @@ impl TpManager {
 
     /// Ends a use that was [detached](TpLease::detach). If `key` now has a TP other than `handle`,
     /// nothing changes. If it has none, the error is `NotFound`.
+    #[doc(hidden)]
     pub fn release(&self, key: &TpKey, handle: TpHandle) -> Result<()> {
         let mut tables = self.tables();
         let slot = tables.paths.get_mut(key);
@@ -85,6 +86,7 @@ impl TpManager {
     }
 
     /// How many uses the TP of `key` has. Callers that still wait have none.
+    #[doc(hidden)]
     pub fn uses(&self, key: &TpKey) -> usize {
         self.tables().cached(key).map_or(0, |cached| cached.uses)
     }
@@ -137,6 +139,7 @@ impl TpLease {
 
     /// Keeps the use until [`TpManager::release`], for a caller that cannot hold a lease.
     #[must_use = "releasing takes the handle"]
+    #[doc(hidden)]
     pub fn detach(mut self) -> Tp {
         self.is_detached = true;
         self.tp

@@ -66,6 +66,7 @@ pub enum Unit {
     /// The RoCE queue pair with this number.
     QueuePair(u32),
     /// An instruction of a CCU mission.
+    #[non_exhaustive]
     Ccu {
         /// The die.
         die: u8,

@@ -1,5 +1,8 @@
 //! A machine: its devices, and what it can tell about them.
 
+mod config;
+mod reports;
+
 use std::collections::HashSet;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, OnceLock};
@@ -8,13 +11,15 @@ use std::{fmt, io};
 
 use jumar_hal::{Chip, DEFAULT_TIMEOUT, ErrorKind, Npu, Result};
 
+pub use self::config::{MachineConfig, Seat};
+pub use self::reports::{Report, Traffic, Usage};
 use crate::driver::Driver;
 use crate::firmware::Firmware;
-use crate::map::{CHUNK_BYTES, MAX_CHUNKS, Map, ProcessId, RACES, Resource, Route, TRACE};
+use crate::map::{CHUNK_BYTES, MAX_CHUNKS, Map, ProcessId, RACES, Route, TRACE};
 use crate::mode::FullMesh;
 use crate::model::Simulation;
 use crate::sched::{Scheduler, Sim, Waiter};
-use crate::{Fabric, InjectedFault, Mode, Race, RawDevice, TraceSummary, host};
+use crate::{InjectedFault, Mode, Race, RawDevice, TraceSummary, host};
 
 const MAX_DEVICES: usize = 1 << 16;
 /// Until then its peers can still reach a dead process's memory, so they hear of the death first.
@@ -23,94 +28,6 @@ const REAP_AFTER: Duration = Duration::from_secs(2);
 const MAX_MODELLED_TIME: Duration = Duration::from_secs(100 * 24 * 3600);
 /// The addresses that a simulation which moves data has for each device, beyond the host's memory.
 const UNTOUCHED_BYTES: u64 = 2 << 30;
-
-/// Where a device sits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Seat {
-    /// Its server.
-    pub server: u32,
-    /// Its server's super pod.
-    pub super_pod: u32,
-    /// Its id within the server.
-    pub physical_id: u32,
-}
-
-/// What a [`Machine`] is made of.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct MachineConfig {
-    /// The chip of every device.
-    pub chip: Chip,
-    /// One seat a device, from 1 to 65536 of them.
-    pub seats: Vec<Seat>,
-    /// The most that all devices together may allocate. By default, what the host has free.
-    /// A simulation counts allocations of 2 MiB or more only as they are touched.
-    pub memory_bytes: Option<u64>,
-    /// How its engines are run.
-    pub mode: Mode,
-    /// The links of a simulation. By default every two devices have one of the chip's usual rate.
-    pub fabric: Option<Arc<dyn Fabric>>,
-    /// Whether a simulation that moves data looks for races. It does, unless `JUMAR_RACES` is `off`.
-    pub finds_races: bool,
-}
-
-/// What the devices of a machine hold now.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Usage {
-    /// Allocated bytes, rings included.
-    pub bytes: u64,
-    /// Allocations, rings included.
-    pub allocations: u64,
-    /// Submission queues.
-    pub streams: u64,
-    /// Notifies of both kinds.
-    pub notifies: u64,
-    /// Registered memory and exported notifies.
-    pub regions: u64,
-    /// Imports of peers' regions.
-    pub imports: u64,
-    /// UB send queues.
-    pub jetties: u64,
-    /// RoCE queue pairs.
-    pub queue_pairs: u64,
-    /// UB transport paths.
-    pub tps: u64,
-}
-
-/// What has gone wrong on a machine.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Report {
-    /// Descriptors that an engine refused, waits that timed out, and stalls, up to the first
-    /// injected fault that did harm.
-    pub faults: u64,
-    /// The reason for the first of them, or nothing.
-    pub first_fault: String,
-    /// The races that a simulation has found.
-    pub races: u64,
-    /// The first of them in words, or nothing.
-    pub first_race: String,
-    /// What processes still held when they ended.
-    pub leaked: Usage,
-    /// The injected faults that have not fired.
-    pub unfired: Vec<InjectedFault>,
-}
-
-/// The bytes that one device's engines have read or written, by the way that they went.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Traffic {
-    /// Within the device, or to and from its pinned memory.
-    pub local: u64,
-    /// Through a mapping of a peer's memory.
-    pub mapped: u64,
-    /// Over UB.
-    pub ub: u64,
-    /// Over RoCE.
-    pub roce: u64,
-}
 
 /// Mock devices that can reach each other. Clones are the same machine, and it lives as long as
 /// any of its devices is in use.
@@ -129,75 +46,6 @@ pub(crate) struct Platform {
     pub(crate) firmware: Arc<Firmware>,
     pub(crate) scheduler: Arc<Scheduler>,
     pub(crate) cores: u32,
-}
-
-impl Seat {
-    /// A seat in a server of a super pod.
-    pub fn new(super_pod: u32, server: u32, physical_id: u32) -> Self {
-        Self {
-            server,
-            super_pod,
-            physical_id,
-        }
-    }
-
-    /// What no two devices share.
-    pub(crate) fn slot(self) -> (u32, u32) {
-        (self.server, self.physical_id)
-    }
-}
-
-impl Usage {
-    fn of(held: impl Fn(Resource) -> u64) -> Self {
-        Self {
-            bytes: held(Resource::Bytes),
-            allocations: held(Resource::Allocation),
-            streams: held(Resource::Stream),
-            notifies: held(Resource::Notify),
-            regions: held(Resource::Region),
-            imports: held(Resource::Import),
-            jetties: held(Resource::Jetty),
-            queue_pairs: held(Resource::QueuePair),
-            tps: held(Resource::Tp),
-        }
-    }
-}
-
-/// What is not 0, such as `allocations: 1, bytes: 64`, or `nothing`.
-impl fmt::Display for Usage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let counts = [
-            ("allocations", self.allocations),
-            ("bytes", self.bytes),
-            ("streams", self.streams),
-            ("notifies", self.notifies),
-            ("regions", self.regions),
-            ("imports", self.imports),
-            ("jetties", self.jetties),
-            ("queue pairs", self.queue_pairs),
-            ("TPs", self.tps),
-        ];
-        let held = counts.iter().filter(|(_, count)| *count > 0);
-        let held: Vec<_> = held.map(|(what, n)| format!("{what}: {n}")).collect();
-        match held.is_empty() {
-            true => f.write_str("nothing"),
-            false => f.write_str(&held.join(", ")),
-        }
-    }
-}
-
-impl MachineConfig {
-    /// Devices on these seats.
-    pub fn new(chip: Chip, seats: Vec<Seat>) -> Self {
-        Self {
-            chip,
-            seats,
-            memory_bytes: None,
-            mode: Mode::Fast,
-            fabric: None,
-            finds_races: std::env::var_os("JUMAR_RACES").is_none_or(|value| value != "off"),
-        }
-    }
 }
 
 impl Machine {
