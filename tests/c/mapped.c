@@ -54,6 +54,14 @@ int main(int argc, char **argv) {
     OK(aclrtIpcMemImportByKey(&mapped, peer.memory, is_near));
     OK(aclrtNotifyImportByKey(&peer_notify, peer.notify, 2 * is_near));
 
+    /* A process opens a key once, whichever of its devices asks. */
+    void *again;
+    OK(aclrtSetDevice(device ^ 2));
+    EXPECT(507022, aclrtIpcMemImportByKey(&again, peer.memory, is_near));
+    OK(aclrtResetDevice(device ^ 2));
+    OK(aclrtSetDevice(device));
+    OK(aclrtResetDevice(device));
+
     char *there = mapped;
     EXPECT(107000, aclrtMemcpy(cut, 4, there, 4, ACL_MEMCPY_DEVICE_TO_HOST));
     EXPECT(107000, aclrtMemcpyAsync(memory, 4, there, 4, ACL_MEMCPY_DEFAULT, stream));

@@ -79,8 +79,11 @@ static void visible(void) {
 
 static void peers(void) {
     char *here = make_blocks();
-    void *other, *notify = make_notify();
-    int32_t found;
+    void *other, *notify = make_notify(), *far = notify, *listed = make_notify(), *unused;
+    int32_t found, pid = getpid(), is_950 = strstr(aclrtGetSocName(), "950") != NULL;
+    char key[65], listed_key[65];
+    OK(aclrtNotifyGetExportKey(listed, listed_key, 65, 0));
+    OK(aclrtNotifySetImportPid(listed, &pid, 1));
     OK(aclrtGetCurrentContext(&context));
     OK(aclrtSetDevice(1));
     OK(aclrtCreateStreamWithConfig(&other, 0, 0));
@@ -92,7 +95,21 @@ static void peers(void) {
     OK(aclrtDeviceEnablePeerAccess(0, 0));
     EXPECT(107000, aclrtWaitAndResetNotify(notify, other, 1));
     OK(aclrtMemcpyAsync(here + 4, 4, there, 4, ACL_MEMCPY_DEVICE_TO_DEVICE, other));
-    OK(aclrtRecordNotify(notify, other));
+
+    /* A record reaches another device only by a key, which the 950 must also import. */
+    EXPECT(107000, aclrtRecordNotify(notify, other));
+    EXPECT(507022, aclrtNotifyImportByKey(&unused, listed_key, 2));
+    OK(aclrtSetCurrentContext(context));
+    OK(aclrtNotifyGetExportKey(notify, key, 65, ACL_RT_NOTIFY_EXPORT_FLAG_DISABLE_PID_VALIDATION));
+    EXPECT(507022, aclrtNotifySetImportPid(notify, &pid, 1));
+    OK(aclrtSetDevice(1));
+    if (is_950) {
+        EXPECT(107000, aclrtRecordNotify(notify, other));
+        OK(aclrtNotifyImportByKey(&far, key, 2));
+    }
+    OK(aclrtRecordNotify(far, other));
+    OK(drain(other));
+    if (is_950) OK(aclrtDestroyNotify(far));
 
     OK(aclrtSetCurrentContext(context));
     EXPECT(107000, aclrtMemcpyAsync(there, 4, here, 4, ACL_MEMCPY_DEVICE_TO_DEVICE, stream));
@@ -102,12 +119,13 @@ static void peers(void) {
     OK(aclrtMemcpy(&found, 4, here + 8, 4, ACL_MEMCPY_DEVICE_TO_HOST));
     EXPECT(element(1, SOURCE, 0), found);
     OK(aclrtFree(here));
+    OK(aclrtDestroyNotify(listed));
     OK(aclrtDestroyNotify(notify));
 
     OK(aclrtSetDevice(1));
     OK(aclrtFree(there));
     OK(aclrtDestroyStreamForce(other));
-    for (int i = 0; i < 2; i++) OK(aclrtResetDevice(1));
+    for (int i = 0; i < 3; i++) OK(aclrtResetDevice(1));
     OK(aclrtSetCurrentContext(context));
 }
 
@@ -127,6 +145,8 @@ static void host_work(void) {
     EXPECT(107006, aclrtEventElapsedTime(&ms, events[0], events[1]));
     EXPECT(107000, aclrtMemcpyAsync(pinned, 8, memory, 8, ACL_MEMCPY_DEVICE_TO_HOST, stream));
     EXPECT(107000, aclrtMemcpyAsync(pinned, 4, memory, 4, ACL_MEMCPY_HOST_TO_DEVICE, stream));
+    EXPECT(107000, aclrtSynchronizeStreamWithTimeout(stream, 0));
+    OK(aclrtMemcpyAsync(memory, 4, memory, 4, ACL_MEMCPY_DEVICE_TO_DEVICE, stream));
     OK(aclrtRecordEvent(events[0], stream));
     OK(aclrtWaitAndResetNotify(gate, stream, 0));
     OK(aclrtMemcpyAsync(pinned, 4, memory, 4, ACL_MEMCPY_DEVICE_TO_HOST, stream));
@@ -218,7 +238,8 @@ static void fault(void) {
     OK(aclrtCreateStreamWithConfig(&failing, 0, 0));
     OK(aclrtStreamGetId(failing, &id));
     OK(aclrtSetStreamFailureMode(failing, ACL_STOP_ON_FAILURE));
-    CHECK(aclrtSetStreamFailureMode(failing, ACL_STOP_ON_FAILURE) != 0);
+    OK(aclrtSetStreamFailureMode(failing, ACL_STOP_ON_FAILURE));
+    EXPECT(207000, aclrtSetStreamFailureMode(failing, ACL_CONTINUE_ON_FAILURE));
     OK(aclrtMemcpyAsync(memory, 4, memory + 4, 4, ACL_MEMCPY_DEVICE_TO_DEVICE, failing));
     OK(aclrtMemcpyAsync(memory, 8, memory + ALL_BYTES - 4, 8, ACL_MEMCPY_DEVICE_TO_DEVICE, failing));
     OK(aclrtGetThreadLastTaskId(&task));
@@ -230,6 +251,15 @@ static void fault(void) {
     EXPECT(507013, aclrtMemcpyAsync(memory, 4, memory + 4, 4, ACL_MEMCPY_DEVICE_TO_DEVICE, stream));
     OK(aclrtDestroyStreamForce(failing));
     OK(aclrtFree(memory));
+}
+
+static void late(void) {
+    void *notify = make_notify(), *waiter;
+    OK(aclrtCreateStream(&waiter));
+    OK(aclrtWaitAndResetNotify(notify, waiter, 1));
+    EXPECT(107020, drain(waiter));
+    OK(aclrtDestroyStreamForce(waiter));
+    OK(aclrtDestroyNotify(notify));
 }
 
 static void leak(void) { make_blocks(); }
@@ -265,6 +295,6 @@ int main(int argc, char **argv) {
     stream = open_device(0);
 #define CASE(name) if (!strcmp(argv[1], #name)) return name(), finish(0, stream);
     CASE(contexts) CASE(forks) CASE(visible) CASE(peers) CASE(host_work) CASE(counts)
-    CASE(full_stream) CASE(fault) CASE(leak) CASE(leak_and_exit) CASE(hang)
+    CASE(full_stream) CASE(fault) CASE(late) CASE(leak) CASE(leak_and_exit) CASE(hang)
     return 71;
 }

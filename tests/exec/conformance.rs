@@ -141,7 +141,7 @@ fn a_910b_maps_nothing_of_another_server() {
 }
 
 #[test]
-fn two_devices_of_a_process_each_import_one_key() {
+fn two_devices_of_a_process_each_import_one_allocation() {
     on_drop_in("--chip 910-93 --ranks 17", |open| {
         let owner = open(16);
         let buffer = owner.upload(&[7u8; 64])?;

@@ -60,6 +60,8 @@ fn the_runtimes_rules_hold_on_each_chip() {
         assert!(!faulty.stderr.contains("rules.c"), "{}", faulty.stderr);
     }
     program.run("--chip 950", "counts").expect_clean();
+    let late = program.run("--chip 910b", "late").expect(1);
+    assert!(!late.stderr.contains("rules.c"), "{}", late.stderr);
     run(program
         .on("--chip 910b --ranks 16", "visible")
         .env("ASCEND_RT_VISIBLE_DEVICES", "2,5,11"))

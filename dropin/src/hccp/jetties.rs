@@ -57,6 +57,8 @@ pub struct RemoteJetty {
     tp: u64,
     pub(super) tpn: u32,
     pub(super) eid: Eid,
+    /// Its number on its own device.
+    pub(super) id: u64,
 }
 
 /// What a `QpKey` holds.
@@ -66,6 +68,7 @@ struct Key {
     magic: [u8; 8],
     eid: [u8; 16],
     device: u64,
+    id: u64,
     token_digest: u64,
 }
 
@@ -236,6 +239,12 @@ pub fn create(
         magic: KEY_MAGIC,
         eid: eid.0,
         device: device.index as u64,
+        id: if is_for_ccu {
+            attr.ub_jetty_id
+        } else {
+            ring.id
+        }
+        .into(),
         token_digest: digest(attr.ub_token_value),
     };
     let mut made = QpCreateInfo::new_zeroed();
@@ -301,6 +310,7 @@ pub fn import(
         magic: KEY_MAGIC,
         eid,
         device: peer,
+        id,
         token_digest,
     }) = key
     else {
@@ -344,6 +354,7 @@ pub fn import(
         tp: paths.tp_handle,
         tpn,
         eid,
+        id,
     });
     (both.out.ub_tjetty_handle, both.out.ub_tpn) = (handle.0, tpn);
     out.set(handle);

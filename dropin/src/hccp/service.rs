@@ -20,6 +20,8 @@ use crate::runtime::devices::sdid;
 const HDC_TYPE: i32 = 18;
 /// The interface whose version tells whether TPs have attributes.
 const TP_ATTRIBUTES: u32 = 106;
+/// The interface that gives each registration a key of its own.
+const REGISTER_ANEW: u32 = 101;
 const MAX_VNIC_IDS: u64 = 1024;
 
 /// The ports of the whole machine, as its rank table lists them.
@@ -208,6 +210,7 @@ pub fn interface_version(
     process.hccp().device(process, physical_id)?;
     out.set(match interface {
         TP_ATTRIBUTES => 2,
+        REGISTER_ANEW => 1,
         RA_RS_TYPICAL_QP_CREATE | RA_RS_SEND_NORMAL_WRLIST | RA_RS_GET_ROCE_API_VERSION => 1,
         _ => 0,
     });

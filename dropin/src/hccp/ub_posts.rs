@@ -111,6 +111,18 @@ impl Hccp {
             request.ub_flags,
         );
         self.check_port(jetty.port, "imported jetty", target.port)?;
+        let mut imports = self.remote_jetties.values();
+        let first = imports.find(|it| (it.port, it.id) == (target.port, target.id));
+        if let Some(other) = first.filter(|first| first.eid != target.eid) {
+            refuse!(
+                Invalid,
+                "a post finds its target by number, so this would go to jetty {} of {}, not of {}; \
+                 give each remote port a UB context of its own",
+                target.id,
+                other.eid,
+                target.eid
+            );
+        }
         let mut remote = self.remote(jetty, request.rmem_handle, request.remote_addr)?;
         let placement = match PLACE_ORDER.of(flags) {
             0 => Placement::Unordered,

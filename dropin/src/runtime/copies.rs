@@ -246,6 +246,9 @@ pub fn copy_async(
     if !from.is_device() && !to.is_device() {
         refuse!(Unsupported, "a stream cannot copy from host to host");
     }
+    if from == to {
+        return Ok(());
+    }
     let context = &stream.context;
     if let (Some(from), Some(to)) = (reach(process, context, from)?, reach(process, context, to)?) {
         return stream.push(Task::Copy {

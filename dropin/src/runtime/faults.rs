@@ -59,10 +59,7 @@ fn code_of(error: &jumar::Error) -> i32 {
         FaultStatus::Ub(ub::Status::RemoteAccess) => ACL_ERROR_RT_SUSPECT_REMOTE_ERROR,
         FaultStatus::Ccu { .. } if is_stall => ACL_ERROR_RT_CCU_TIMEOUT,
         FaultStatus::Ccu { .. } => ACL_ERROR_RT_CCU_EXCEPTION,
-        _ if is_stall => match failed {
-            Some(sqe_type::NOTIFY_WAIT) => ACL_ERROR_RT_WAIT_TIMEOUT,
-            _ => ACL_ERROR_RT_TASK_TIMEOUT,
-        },
+        _ if is_stall => ACL_ERROR_RT_TASK_TIMEOUT,
         FaultStatus::Ub(_) => ACL_ERROR_RT_SYS_DMA,
         _ if failed == Some(sqe_type::SDMA) => ACL_ERROR_RT_SYS_DMA,
         _ => ACL_ERROR_RT_TS_ERROR,

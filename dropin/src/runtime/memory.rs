@@ -36,7 +36,7 @@ pub enum Kind {
 
 pub struct Allocation {
     pub page: u64,
-    pub exports: Vec<(Span, Offer)>,
+    pub exports: Vec<Offer>,
     pub loans: Loans,
 }
 
@@ -117,7 +117,7 @@ impl Runtime {
             if let Kind::Device(allocation) = &mut block.kind {
                 allocation
                     .exports
-                    .retain_mut(|(_, offer)| offer.withdraw().is_err());
+                    .retain_mut(|offer| offer.withdraw().is_err());
             }
             block.release()
         };

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use jumar::Chip;
 use jumar::hal::{NotifyId, Task};
 use jumar::mock::RegisterBlock;
 use jumar::tables::registers;
@@ -71,6 +72,10 @@ impl Runtime {
 
     fn notify_offer(&mut self, notify: Handle) -> Result<&Offer> {
         match &self.own_notify(notify)?.offer {
+            Some(offer) if offer.is_for_anyone => refuse!(
+                Code(ACL_ERROR_RT_IPC_ERROR),
+                "a key without pid validation takes no grants"
+            ),
             Some(offer) => Ok(offer),
             None => refuse!(Invalid, "the notify has no key yet"),
         }
@@ -161,6 +166,19 @@ pub fn record(process: &Process, notify: Handle, stream: Handle) -> Result<()> {
             return stream.push(Task::Record { notify });
         }
         Source::Own(own) => {
+            let remedy = match process.chip() {
+                Chip::Ascend950 => Some("import it by its key"),
+                _ => own.offer.is_none().then_some("give it a key first"),
+            };
+            if let Some(remedy) = remedy {
+                let (owner, other) = (context.id, stream.context.id);
+                refuse!(
+                    Invalid,
+                    "the notify is device {owner}'s, so this would set notify {} of device \
+                     {other} instead; {remedy}",
+                    own.number
+                );
+            }
             let offer = || context.device.raw.offer_notify(own.number);
             own.loans.lend(context, &stream.context, offer)?
         }
@@ -265,6 +283,17 @@ pub fn import(process: &Process, notify: Ptr<Handle>, key: Ptr<Char>, flags: u64
     };
     if runtime.notifies.find(has_key).is_some() {
         refuse!(Code(ACL_ERROR_RT_IPC_ERROR), "the key is imported already");
+    }
+    let is_closed_to_us = |notify: &Notify| {
+        notify.context.device.seat.server == context.device.seat.server
+            && matches!(&notify.source, Source::Own(Own { offer: Some(offer), .. })
+                if offer.key == key && !offer.is_for_anyone)
+    };
+    if runtime.notifies.find(is_closed_to_us).is_some() {
+        refuse!(
+            Code(ACL_ERROR_RT_IPC_ERROR),
+            "no grant opens a key to the process that made it; export it without pid validation"
+        );
     }
     let source = Source::Imported(Import::open(process, &context, key, true, flags != 0)?);
     out.set(runtime.notifies.add(Notify { context, source }));

@@ -30,6 +30,7 @@ pub struct Key {
 /// Memory or a notify that has a key.
 pub struct Offer {
     pub key: Key,
+    pub is_for_anyone: bool,
     raw: RawDevice,
     /// The mock's offers that are not withdrawn yet.
     open: Vec<u32>,
@@ -121,6 +122,7 @@ impl Offer {
         };
         let mut made = Self {
             key,
+            is_for_anyone: false,
             raw: device.raw.clone(),
             open: vec![near],
         };
@@ -132,7 +134,8 @@ impl Offer {
     }
 
     /// Hands out the key, with or without a check of who brings it back.
-    pub fn publish(&self, out: Out<Char>, is_for_anyone: bool) -> Result<()> {
+    pub fn publish(&mut self, out: Out<Char>, is_for_anyone: bool) -> Result<()> {
+        self.is_for_anyone = is_for_anyone;
         for &offer in self.open.iter().filter(|_| is_for_anyone) {
             self.raw.grant_offer_to_all(offer)?;
         }

@@ -1,7 +1,5 @@
 //! Keys for memory.
 
-use jumar::hal::Span;
-
 use super::Runtime;
 use super::memory::{Block, Kind};
 use super::offers::{Import, Key, Offer};
@@ -13,7 +11,7 @@ use crate::refusal::{Result, one_of, refuse};
 
 impl Runtime {
     /// The exports of an allocation, and which of them has `key`.
-    fn export(&mut self, key: Key) -> Result<(&mut Vec<(Span, Offer)>, usize)> {
+    fn export(&mut self, key: Key) -> Result<(&mut Vec<Offer>, usize)> {
         let context = self.current()?;
         let found = self.blocks.values_mut().find_map(|block| {
             let Kind::Device(allocation) = &mut block.kind else {
@@ -22,7 +20,7 @@ impl Runtime {
             let index = allocation
                 .exports
                 .iter()
-                .position(|(_, offer)| offer.key == key)?;
+                .position(|offer| offer.key == key)?;
             block
                 .context
                 .is(&context)
@@ -34,17 +32,12 @@ impl Runtime {
         }
     }
 
-    /// Where the current context has mapped `key`.
-    fn import(&self, key: Key) -> Result<Option<u64>> {
-        let context = self.current()?;
-        let has_key = |block: &&Block| match &block.kind {
+    /// Where this process has mapped `key`.
+    fn import(&self, key: Key) -> Option<&Block> {
+        self.blocks.values().find(|block| match &block.kind {
             Kind::Imported(import) => import.key == Some(key),
             _ => false,
-        };
-        let mut imports = self.blocks.values().filter(has_key);
-        Ok(imports
-            .find(|block| block.context.is(&context))
-            .map(|block| block.span.addr.0))
+        })
     }
 }
 
@@ -79,19 +72,9 @@ pub fn export(
             allocation.page
         );
     }
-    if allocation
-        .exports
-        .iter()
-        .any(|(exported, _)| *exported == span)
-    {
-        refuse!(
-            Code(ACL_ERROR_RT_IPC_ERROR),
-            "the {span} are exported already"
-        );
-    }
-    let offer = Offer::open(process, &context, || context.device.raw.offer_memory(span))?;
+    let mut offer = Offer::open(process, &context, || context.device.raw.offer_memory(span))?;
     let published = offer.publish(out, flags == FOR_ANYONE);
-    allocation.exports.push((span, offer));
+    allocation.exports.push(offer);
     published
 }
 
@@ -99,7 +82,7 @@ pub fn grant(process: &Process, key: Ptr<Char>, pids: Ptr<i32>, count: u64) -> R
     let mut runtime = process.runtime();
     runtime.current()?;
     let (exports, index) = runtime.export(Key::read(key)?)?;
-    exports[index].1.grant_near(pids, count)
+    exports[index].grant_near(pids, count)
 }
 
 pub fn grant_across(
@@ -111,7 +94,7 @@ pub fn grant_across(
     let mut runtime = process.runtime();
     runtime.current()?;
     let (exports, index) = runtime.export(Key::read(key)?)?;
-    exports[index].1.grant_far(process, servers, count)
+    exports[index].grant_far(process, servers, count)
 }
 
 pub fn import(process: &Process, pointer: Ptr<Addr>, key: Ptr<Char>, flags: u64) -> Result<()> {
@@ -122,8 +105,12 @@ pub fn import(process: &Process, pointer: Ptr<Addr>, key: Ptr<Char>, flags: u64)
         flags,
         &[0, ACL_RT_IPC_MEM_IMPORT_FLAG_ENABLE_PEER_ACCESS],
     )?;
-    if runtime.import(key)?.is_some() {
-        refuse!(Code(ACL_ERROR_RT_IPC_ERROR), "the key is imported already");
+    if let Some(block) = runtime.import(key) {
+        refuse!(
+            Code(ACL_ERROR_RT_IPC_ERROR),
+            "this process has imported the key already, on device {}",
+            block.context.id
+        );
     }
     let import = Import::open(process, &context, key, false, flags != 0)?;
     let (span, kind) = (import.mapping.span, Kind::Imported(import));
@@ -142,16 +129,15 @@ pub fn import(process: &Process, pointer: Ptr<Addr>, key: Ptr<Char>, flags: u64)
 /// Ends this device's import of the key, or else its export.
 pub fn close(process: &Process, key: Ptr<Char>) -> Result<()> {
     let mut runtime = process.runtime();
-    runtime.current()?;
-    let key = Key::read(key)?;
-    if let Some(mut block) = runtime
-        .import(key)?
-        .and_then(|addr| runtime.blocks.remove(&addr))
+    let (context, key) = (runtime.current()?, Key::read(key)?);
+    let own = runtime.import(key).filter(|it| it.context.is(&context));
+    if let Some(addr) = own.map(|block| block.span.addr.0)
+        && let Some(mut block) = runtime.blocks.remove(&addr)
     {
         return block.release();
     }
     let (exports, index) = runtime.export(key)?;
-    exports[index].1.withdraw()?;
+    exports[index].withdraw()?;
     exports.swap_remove(index);
     Ok(())
 }

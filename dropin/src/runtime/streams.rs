@@ -33,7 +33,7 @@ pub struct Stream {
     /// The id that the program knows.
     pub(super) id: u32,
     is_for_device: bool,
-    has_failure_mode: AtomicBool,
+    stops_on_failure: AtomicBool,
     is_discarded: AtomicBool,
     submitter: Mutex<()>,
     submitted: AtomicU64,
@@ -70,7 +70,7 @@ impl Stream {
             process,
             queue,
             is_for_device: flags & ACL_STREAM_DEVICE_USE_ONLY != 0,
-            has_failure_mode: AtomicBool::new(false),
+            stops_on_failure: AtomicBool::new(false),
             is_discarded: AtomicBool::new(false),
             submitter: Mutex::default(),
             submitted: AtomicU64::new(0),
@@ -357,17 +357,12 @@ pub fn set_failure_mode(process: &Process, stream: Handle, mode: u64) -> Result<
         mode,
         &[ACL_CONTINUE_ON_FAILURE, ACL_STOP_ON_FAILURE],
     )?;
-    if stream.has_failure_mode.swap(true, Relaxed) {
-        refuse!(
-            Invalid,
-            "stream {} has been given a failure mode already",
-            stream.id
-        );
+    let stops = mode == ACL_STOP_ON_FAILURE;
+    if stream.stops_on_failure.fetch_or(stops, Relaxed) && !stops {
+        let id = stream.id;
+        refuse!(Unsupported, "stream {id} stops on failure for good");
     }
-    stream
-        .context
-        .stops_on_failure
-        .fetch_or(mode == ACL_STOP_ON_FAILURE, Relaxed);
+    stream.context.stops_on_failure.fetch_or(stops, Relaxed);
     Ok(())
 }
 
@@ -379,10 +374,10 @@ pub fn synchronize(process: &Process, stream: Handle, timeout_ms: i32) -> Result
     let stream = process.runtime().stream(stream)?;
     stream.drain(match timeout_ms {
         -1 => Duration::MAX,
-        0.. => Duration::from_millis(timeout_ms as u64),
+        1.. => Duration::from_millis(timeout_ms as u64),
         _ => refuse!(
             Invalid,
-            "timeout is {timeout_ms}, but must be milliseconds or -1"
+            "timeout is {timeout_ms}, but must be at least 1 ms, or -1"
         ),
     })
 }
