@@ -26,6 +26,9 @@ mod algorithms;
 pub mod ccu;
 mod collective;
 mod comm;
+#[cfg(test)]
+#[path = "../tests/parsers/fuzzer.rs"]
+mod fuzzer;
 pub mod plan;
 pub mod testing;
 pub mod topology;

@@ -7,6 +7,8 @@ use jumar_hal::{Error, ErrorKind, Result};
 
 /// An hour.
 const MAX_DELAY_MS: u64 = 3_600_000;
+/// More than any fault needs. Errors repeat parts of the text.
+const MAX_TEXT_BYTES: usize = 128;
 
 /// A fault for [`Machine::inject`](crate::Machine::inject). A rank is a device of the machine, and
 /// counts start at 1, from the injection on.
@@ -99,6 +101,11 @@ impl FromStr for InjectedFault {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        if text.len() > MAX_TEXT_BYTES {
+            let len = text.len();
+            let why = format_args!("a fault has at most {MAX_TEXT_BYTES} bytes, not {len}");
+            return Err(ErrorKind::InvalidArgument.because(why));
+        }
         let (name, settings) = text.split_once(':').unwrap_or((text, ""));
         let Some(kind) = KINDS.iter().position(|known| known.0 == name) else {
             let names = KINDS.map(|known| known.0).join(", ");

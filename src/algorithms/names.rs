@@ -6,6 +6,7 @@ use jumar_hal::{Error, ErrorKind};
 
 use super::rule::Rule;
 use super::{Algorithm, REGISTRY, Recipe, Source, mesh};
+use crate::topology::quote;
 
 /// Stands for the cheaper of the algorithms whose names start with it.
 const MESH: &str = mesh::RULE.name;
@@ -83,8 +84,9 @@ impl FromStr for Wanted {
         per_dimension.map(Self::PerDimension).ok_or_else(|| {
             let [names, rules] = [names().collect::<Vec<_>>(), rule_names().collect()];
             ErrorKind::InvalidArgument.because(format_args!(
-                "there is no algorithm {text:?}: expected one of auto, {}; \
+                "there is no algorithm {}: expected one of auto, {}; \
                  or for each dimension one of {}, joined by _",
+                quote(text),
                 names.join(", "),
                 rules.join(", ")
             ))

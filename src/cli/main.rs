@@ -5,6 +5,9 @@ mod decode;
 mod doctor;
 mod exec;
 mod faults;
+#[cfg(test)]
+#[path = "../../tests/parsers/fuzzer.rs"]
+mod fuzzer;
 mod machine;
 mod plan;
 mod replay;

@@ -52,7 +52,7 @@ use crate::Collective;
 pub(crate) type Rank = u32;
 
 /// The checker keeps a clock of all ranks for each rank.
-pub(crate) const MAX_RANKS: u32 = 16384;
+pub const MAX_RANKS: u32 = 16384;
 /// The main lane and its side lanes.
 pub(crate) const MAX_LANES: u8 = 16;
 /// The most segments that a plan can have.

@@ -48,7 +48,7 @@ pub use tree::Tree;
 #[doc(hidden)]
 pub use {
     export::super_device_id,
-    files::{RootInfoFile, decode_text},
+    files::{RootInfoFile, read_text},
     text::{id_ranges, quote},
 };
 

@@ -400,10 +400,15 @@ fn malformed_files_are_refused_by_line_or_key() {
         (
             "all-reduce",
             "all-reduce\\u001b",
-            "collective",
+            "line 2",
             "found \"all-reduce\\u{1b}\"",
         ),
-        ("\"reduce\"", "\"add\"", "line 6", "unknown variant `add`"),
+        (
+            "\"reduce\"",
+            "\"add\"",
+            "line 6",
+            "found \"add\", expected one of",
+        ),
         (
             "\"op\": \"reduce\"",
             "\"op\": \"reduce\", \"lane\": 1",

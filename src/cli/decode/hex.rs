@@ -1,6 +1,7 @@
 //! Bytes from hexadecimal text, in the forms that dumps and logs have.
 
 use anyhow::{Result, bail, ensure};
+use jumar::topology::quote;
 
 /// Reads bytes in the order written. Positions in errors count characters from 1.
 pub fn parse(text: &str) -> Result<Vec<u8>> {
@@ -28,11 +29,11 @@ pub fn parse(text: &str) -> Result<Vec<u8>> {
         // A list of numbers such as 0x00041580 shows each one's bytes in reverse.
         ensure!(
             prefix_len == 0 || bytes.is_empty() || nibbles.len() == 2,
-            "{group} at position {position} looks like a word, but bytes in memory order are expected"
+            "{group:.18} at position {position} looks like a word, but bytes in memory order are expected"
         );
         bytes.extend(nibbles.chunks(2).map(|pair| pair[0] << 4 | pair[1]));
         position += group.len() + 1;
     }
-    ensure!(!bytes.is_empty(), "{text:?} has no hex digits");
+    ensure!(!bytes.is_empty(), "{} has no hex digits", quote(text));
     Ok(bytes)
 }

@@ -213,3 +213,28 @@ fn refusal(kind: Kind, chip: Chip, bytes: &[u8]) -> Option<DecodeError> {
         _ => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fuzzer::{assert_tidy, fuzz};
+
+    #[test]
+    fn fuzzed_hex_is_read_or_refused_by_position() {
+        let samples = ["0x0100 ff", "0x01 0X0a:Fe\n10", "00010203a0b0c0d0"];
+        fuzz("hex", &samples, 5000, |bytes| {
+            match hex::parse(&String::from_utf8_lossy(bytes)) {
+                Ok(bytes) => {
+                    let text: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+                    assert_eq!(hex::parse(&text).unwrap(), bytes);
+                    true
+                }
+                Err(error) => {
+                    let message = assert_tidy(error);
+                    assert!(message.contains("at position") || message.ends_with("no hex digits"));
+                    false
+                }
+            }
+        });
+    }
+}

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use jumar::hal::{EventId, Owned};
 use jumar::mock::Machine;
+use jumar::plan::MAX_RANKS;
 use jumar::topology::Topology;
 use jumar::{Call, Collective, Communicator, Config, DataType, Engine, ReduceOp, Rendezvous};
 use jumar::{Slice, Stream, Window};
@@ -43,6 +44,10 @@ pub fn room_for(exchange: Exchange, ranks: usize, topology: &Topology) -> Result
     ensure!(
         collective != Collective::AllToAll || ranks <= MAX_ALL_TO_ALL_RANKS,
         "the limit for all-to-all is {MAX_ALL_TO_ALL_RANKS} ranks"
+    );
+    ensure!(
+        ranks <= MAX_RANKS as usize,
+        "the limit is {MAX_RANKS} ranks"
     );
     let [send, recv] = places(exchange, 0, ranks);
     let count = send.end.max(recv.end);

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::groups::{GroupKind, keep_representatives};
 use super::schedule::{self, Action};
 use super::*;
+use crate::fuzzer::{assert_tidy, fuzz};
 
 const TASKS_US: f64 = 25.0;
 const RECOMPUTING: &str = "HYBRID_TRANSFORMER_FWD_IN_BCKWD";
@@ -55,7 +56,7 @@ fn assert_just_over(value: &Value, paper_us: f64) {
 
 /// A step on four ranks: compute as its time, `+` for a start and `-` for a wait with the bytes.
 fn order(header: &str, layers: &[&str]) -> String {
-    let workload = Workload::parse(file(header, layers).as_bytes()).unwrap();
+    let workload = Workload::parse(&file(header, layers)).unwrap();
     let actions = schedule::step(&workload, Stage::of(&workload.header, 4).unwrap()).unwrap();
     let words = actions.iter().map(|action| match action {
         Action::Compute(time) => time.as_nanos().to_string(),
@@ -120,7 +121,7 @@ fn only_forward_sizes_of_1_to_4095_are_raised() {
 
 fn stage(keys: &str, world: usize) -> Stage {
     let text = file(&format!("HYBRID_TRANSFORMER {keys}"), &[IDLE]);
-    Stage::of(&Workload::parse(text.as_bytes()).unwrap().header, world).unwrap()
+    Stage::of(&Workload::parse(&text).unwrap().header, world).unwrap()
 }
 
 #[test]
@@ -244,14 +245,20 @@ fn names_stay_text_and_times_are_called_modelled() {
 }
 
 #[test]
-fn encodings_and_line_ends_change_nothing() {
+fn encodings_line_ends_case_and_spellings_change_nothing() {
     let text = file(
         "DATA all_gpus: 2",
         &["é\t-1 1 NONE 0 2 NONE 0 3 ALLREDUCE 64 4"],
     );
     let windows = format!("\u{feff}{}\r\n", text.replace('\n', "\r\n"));
     let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for variant in [utf16, windows.into_bytes(), text.replace('\n', "\r").into()] {
+    let loose = "data ALL_GPUS=2.0\n1\né -1.0 1 none 0 2 None 0 3 AllReduce 6.4e1 4";
+    for variant in [
+        utf16,
+        windows.into_bytes(),
+        text.replace('\n', "\r").into(),
+        loose.into(),
+    ] {
         assert_eq!(replay(variant, "").unwrap(), replay(&text, "").unwrap());
     }
 }
@@ -304,6 +311,10 @@ fn bad_layers_are_refused_by_line() {
     assert_refused(" \n", "", "the file is empty");
     assert_refused(b"DATA\n1\n\xe9 -1", "", "line 3: not text");
     assert_refused(vec![b' '; (16 << 20) + 1], "", "limit of 16 MiB");
+    let wordy = "DATA ".repeat((1 << 18) + 1);
+    assert_refused(wordy, "", "line 1: there are more than the limit of 262144");
+    let endless = Workload::load("/dev/zero".as_ref()).unwrap_err();
+    assert!(endless.to_string().starts_with("line 1: not text"));
 }
 
 #[test]
@@ -312,6 +323,7 @@ fn what_the_machine_cannot_run_is_refused() {
     let words = "line 3: layer \"a\": all-reduce of 128000000004 bytes over 8 ranks: its buffers";
     assert_refused(micro("ALLREDUCE 128000000004"), "", words);
     assert_refused(micro("ALLTOALL 8"), "--ranks 513", "is 512 ranks");
+    assert_refused(micro("ALLREDUCE 8"), "--ranks 16385", "is 16384 ranks");
     assert_refused(micro("NONE 0"), "--mode fast", "replay needs --mode sim");
     let sized = file("DATA all_gpus: 16", &[IDLE]);
     for machine in ["--ranks 8", "--dims 2x4"] {
@@ -324,4 +336,40 @@ fn what_the_machine_cannot_run_is_refused() {
     let all = all.join(" ");
     let header = format!("{RECOMPUTING} checkpoints: 1 0 checkpoint_initiates: 2000 {all}");
     assert_refused(file(&header, &[IDLE; 2000]), "", "1048576 actions");
+}
+
+#[test]
+fn fuzzed_workloads_are_scheduled_or_refused_by_line() {
+    let layers = [
+        "a -1 1 ALLREDUCE 10 2 ALLGATHER_EP 20 3 ALLREDUCE_DP_EP 30 0",
+        "b -1 4 ALLTOALL 40 5 BROADCAST 50 6 REDUCESCATTER 60 7",
+        IDLE,
+    ];
+    let keys = "model_parallel_NPU_group: 2 ep: 2 pp: 1 all_gpus: 8 checkpoints: 2 1 0 \
+                checkpoint_initiates: 1 2";
+    let policies = [RECOMPUTING, "HYBRID_TRANSFORMER", "DATA", "MICRO"];
+    let samples = policies.map(|policy| file(&format!("{policy} {keys}"), &layers));
+    fuzz("workloads", &samples, 5000, |bytes| {
+        let workload = match Workload::parse(&String::from_utf8_lossy(bytes)) {
+            Ok(workload) => workload,
+            Err(error) => {
+                let message = assert_tidy(format!("{error:#}"));
+                assert!(message.starts_with("line ") || message == "the file is empty");
+                return false;
+            }
+        };
+        let Ok(stage) = Stage::of(&workload.header, workload.header.world.unwrap_or(8)) else {
+            return false;
+        };
+        let mut started = Vec::new();
+        for action in schedule::step(&workload, stage).unwrap() {
+            match action {
+                Action::Compute(_) => {}
+                Action::Start(request) => started.push(request),
+                Action::Await(request) => assert_eq!(started.pop(), Some(request)),
+            }
+        }
+        assert_eq!(started, []);
+        true
+    });
 }

@@ -1,19 +1,19 @@
 //! SimAI's workload files.
 
-use std::fs::File;
-use std::io::Read;
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jumar::Collective;
-use jumar::topology::{MAX_RANKS, decode_text, quote};
+use jumar::topology::{MAX_RANKS, quote, read_text};
 
 use super::groups::GroupKind;
 
 const MAX_FILE_MIB: u64 = 16;
 const MAX_LAYERS: u64 = 1 << 16;
+/// Enough for two lists of all layers.
+const MAX_HEADER_WORDS: usize = 1 << 18;
 const MAX_NAME_BYTES: usize = 256;
 const MAX_BYTES: u64 = 1 << 40;
 /// An hour.
@@ -99,19 +99,11 @@ impl Policy {
 
 impl Workload {
     pub fn load(path: &Path) -> Result<Self> {
-        let (mut bytes, limit) = (Vec::new(), MAX_FILE_MIB << 20);
-        File::open(path)
-            .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
-            .context("cannot read the file")?;
-        ensure!(
-            bytes.len() as u64 <= limit,
-            "the file is larger than the limit of {MAX_FILE_MIB} MiB"
-        );
-        Self::parse(&bytes)
+        Self::parse(&read_text(path, MAX_FILE_MIB)?)
     }
 
-    pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let text = decode_text(bytes).replace("\r\n", "\n");
+    pub fn parse(text: &str) -> Result<Self> {
+        let text = text.replace("\r\n", "\n");
         let lines = (1..).zip(text.split(['\n', '\r']));
         if let Some((line, _)) = lines.clone().find(|(_, text)| text.contains('\0')) {
             bail!("line {line}: not text in UTF-8, or in UTF-16 with a byte-order mark");
@@ -130,10 +122,17 @@ impl Workload {
 
 impl Header {
     fn parse(line: &str) -> Result<Self> {
-        let words = line.split(|c: char| c.is_whitespace() || c == ':');
-        let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+        let words = line.split(|c: char| c.is_whitespace() || c == ':' || c == '=');
+        let words = words.filter(|word| !word.is_empty());
+        let words: Vec<_> = words.take(MAX_HEADER_WORDS + 1).collect();
+        ensure!(
+            words.len() <= MAX_HEADER_WORDS,
+            "there are more than the limit of {MAX_HEADER_WORDS} words"
+        );
         let name = words.first().copied().unwrap_or(line);
-        let policy = Policy::ALL.into_iter().find(|policy| policy.name() == name);
+        let policy = Policy::ALL
+            .into_iter()
+            .find(|policy| policy.name().eq_ignore_ascii_case(name));
         let policy = policy.ok_or_else(|| {
             let (name, known) = (quote(name), Policy::ALL.map(Policy::name).join(", "));
             anyhow!("the policy {name} is not supported; these are: {known}")
@@ -193,16 +192,23 @@ fn layer_list(key: &str, words: &[&str]) -> Result<Vec<usize>> {
     };
     let mut layers = (1..=count).map(layer).collect::<Result<Vec<_>>>()?;
     ensure!(
-        word(count + 1).is_none_or(|next| next.parse::<u64>().is_err()),
+        word(count + 1).is_none_or(|next| whole(next).is_none()),
         "{key} lists more layers than its count of {count}"
     );
     layers.sort_unstable();
     Ok(layers)
 }
 
+/// Scripts and spreadsheets also write `7.0` and `7e3`. Every limit here is exact as a float.
+fn whole(word: &str) -> Option<i64> {
+    let number: f64 = word.parse().ok()?;
+    (number.fract() == 0.0).then_some(number as i64)
+}
+
 fn number(word: Option<&str>, what: &str, range: RangeInclusive<u64>) -> Result<u64> {
     let word = word.with_context(|| format!("{what} is missing"))?;
-    let value = word.parse().ok().filter(|value| range.contains(value));
+    let value = whole(word).and_then(|value| u64::try_from(value).ok());
+    let value = value.filter(|value| range.contains(value));
     value.with_context(|| {
         let (least, most, word) = (range.start(), range.end(), quote(word));
         format!("{what} is {word}; expected a whole number from {least} to {most}")
@@ -247,7 +253,7 @@ impl<'a, I: Iterator<Item = (usize, &'a str)>> Words<I> {
             .next()
             .context("the 11 fields after the name are missing")?;
         ensure!(
-            reserved.parse::<i64>().is_ok(),
+            whole(reserved).is_some(),
             "the field after the name is {}; expected -1",
             quote(reserved)
         );
@@ -269,12 +275,13 @@ impl<'a, I: Iterator<Item = (usize, &'a str)>> Words<I> {
         let compute = self.time(name)?;
         let missing = || format!("the {name} operation is missing");
         let word = self.next().with_context(missing)?;
-        let (stem, group) = match (word.strip_suffix("_DP_EP"), word.strip_suffix("_EP")) {
+        let upper = word.to_ascii_uppercase();
+        let (stem, group) = match (upper.strip_suffix("_DP_EP"), upper.strip_suffix("_EP")) {
             (Some(stem), _) => (stem, GroupKind::DpEp),
             (_, Some(stem)) => (stem, GroupKind::Ep),
-            _ => (word, usual),
+            _ => (&*upper, usual),
         };
-        let collective = match (stem, word) {
+        let collective = match (stem, &*upper) {
             (_, "NONE") => None,
             (_, "BROADCAST") => Some(Collective::Broadcast),
             ("ALLREDUCE", _) => Some(Collective::AllReduce),

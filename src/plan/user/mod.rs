@@ -1,6 +1,7 @@
 //! Plans that come from users, and plans shown to them.
 
 mod builder;
+mod forms;
 mod limits;
 mod read;
 mod request;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::forms::{Object, Spelt, Whole, Word, one_of};
 use super::limits::{self, Excess};
 use super::{Body, Builder, CheckedPlan};
 use crate::Collective;
@@ -43,45 +44,42 @@ pub enum LoadError {
 
 /// Read first, since other versions may have other keys.
 #[derive(Deserialize)]
-#[serde(expecting = "a JSON object")]
 struct Version {
-    format_version: u32,
+    format_version: Whole,
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a JSON object")]
+#[serde(deny_unknown_fields)]
 struct File {
     #[serde(rename = "format_version")]
     _version: IgnoredAny,
     name: String,
-    collective: String,
-    ranks: u32,
-    root: Option<u32>,
-    chunks_per_block: Option<u32>,
+    collective: Word<Collective>,
+    ranks: Whole,
+    root: Option<Whole>,
+    chunks_per_block: Option<Whole>,
     steps: Option<Vec<Vec<InStep>>>,
-    buffers: Option<String>,
-    segments: Option<u32>,
-    scratch_chunks: Option<u32>,
+    buffers: Option<Word<Buffers>>,
+    segments: Option<Whole>,
+    scratch_chunks: Option<Whole>,
     programs: Option<Vec<Vec<InProgram>>>,
 }
 
 /// An operation of either form, before it is known to have the right keys.
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "an operation, as a JSON object")]
+#[serde(deny_unknown_fields)]
 struct Entry {
-    op: Verb,
-    rank: Option<Rank>,
-    from: Option<End>,
-    to: Option<End>,
-    lane: Option<u8>,
-    segment: Option<u8>,
-    peer: Option<Rank>,
-    #[serde(default, with = "notify")]
-    notify: Option<Notify>,
+    op: Word<Verb>,
+    rank: Option<Whole>,
+    from: Option<Object<End>>,
+    to: Option<Object<End>>,
+    lane: Option<Whole<255>>,
+    segment: Option<Whole<255>>,
+    peer: Option<Whole>,
+    notify: Option<Word<Notify>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, PartialEq)]
 enum Verb {
     Copy,
     Reduce,
@@ -91,55 +89,77 @@ enum Verb {
     Wait,
 }
 
-#[derive(Clone, Copy, Deserialize)]
-#[serde(
-    deny_unknown_fields,
-    expecting = "an object with rank, buffer and chunk"
-)]
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct End {
-    rank: Rank,
-    #[serde(with = "AreaName")]
-    buffer: Area,
-    chunk: u32,
-    count: Option<u32>,
+    rank: Whole,
+    buffer: Word<Area>,
+    chunk: Whole,
+    count: Option<Whole>,
 }
 
 #[derive(Deserialize)]
-#[serde(remote = "Area", rename_all = "lowercase")]
-enum AreaName {
-    Input,
-    Output,
-    Scratch,
-}
-
-mod notify {
-    use serde::de::{Deserialize, Deserializer, Error, Unexpected};
-
-    use super::Notify;
-
-    pub(super) fn deserialize<'a, D: Deserializer<'a>>(
-        from: D,
-    ) -> Result<Option<Notify>, D::Error> {
-        let text = String::deserialize(from)?;
-        let notify = match text.split_once('-') {
-            Some(("early", index)) => index.parse().ok().map(Notify::Early),
-            Some(("late", index)) => index.parse().ok().map(Notify::Late),
-            _ => None,
-        };
-        let expected = "a notify such as \"early-0\" or \"late-1\"";
-        notify
-            .map(Some)
-            .ok_or_else(|| Error::invalid_value(Unexpected::Str(&text), &expected))
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(try_from = "Entry")]
+#[serde(try_from = "Object<Entry>")]
 struct InStep(Rank, Move);
 
 #[derive(Deserialize)]
-#[serde(try_from = "Entry")]
+#[serde(try_from = "Object<Entry>")]
 struct InProgram(Op);
+
+impl Spelt for Verb {
+    fn read(text: &str) -> Result<Self, String> {
+        let verbs = [
+            (Self::Copy, "copy"),
+            (Self::Reduce, "reduce"),
+            (Self::Signal, "signal"),
+            (Self::Join, "join"),
+            (Self::Record, "record"),
+            (Self::Wait, "wait"),
+        ];
+        one_of(text, verbs)
+    }
+}
+
+impl Spelt for Area {
+    fn read(text: &str) -> Result<Self, String> {
+        let areas = [
+            (Self::Input, "input"),
+            (Self::Output, "output"),
+            (Self::Scratch, "scratch"),
+        ];
+        one_of(text, areas)
+    }
+}
+
+impl Spelt for Collective {
+    fn read(text: &str) -> Result<Self, String> {
+        one_of(text, Self::ALL.iter().map(|&one| (one, one.name())))
+    }
+}
+
+impl Spelt for Buffers {
+    fn read(text: &str) -> Result<Self, String> {
+        one_of(text, BUFFERS)
+    }
+}
+
+impl Spelt for Notify {
+    fn read(text: &str) -> Result<Self, String> {
+        let notify = text.split_once(['-', '_']).and_then(|(class, index)| {
+            let index = json::whole_of_text(index)?;
+            one_of(
+                class,
+                [(Self::Early(index), "early"), (Self::Late(index), "late")],
+            )
+            .ok()
+        });
+        notify.ok_or_else(|| "a notify such as \"early-0\" or \"late-1\"".into())
+    }
+}
+
+fn or<const MOST: u32>(number: Option<Whole<MOST>>, default: u32) -> u32 {
+    number.map_or(default, |number| number.0)
+}
 
 fn take<T>(field: &mut Option<T>, key: &str) -> Result<T, String> {
     field
@@ -149,12 +169,16 @@ fn take<T>(field: &mut Option<T>, key: &str) -> Result<T, String> {
 
 impl Entry {
     fn take_move(&mut self) -> Result<Move, String> {
-        let chunks = |end: End| Chunks {
-            len: end.count.unwrap_or(1),
-            ..end.buffer.at(end.rank, end.chunk)
+        let chunks = |Object(end): Object<End>| Chunks {
+            len: or(end.count, 1),
+            ..end.buffer.0.at(end.rank.0, end.chunk.0)
         };
         let (from, to) = (take(&mut self.from, "from")?, take(&mut self.to, "to")?);
-        Ok(Move::new(chunks(from), chunks(to), self.op == Verb::Reduce))
+        Ok(Move::new(
+            chunks(from),
+            chunks(to),
+            self.op.0 == Verb::Reduce,
+        ))
     }
 
     /// Refuses any key that was not taken.
@@ -175,15 +199,15 @@ impl Entry {
     }
 }
 
-impl TryFrom<Entry> for InStep {
+impl TryFrom<Object<Entry>> for InStep {
     type Error = String;
 
-    fn try_from(mut entry: Entry) -> Result<Self, String> {
-        let step = match entry.op {
-            Verb::Copy | Verb::Reduce => Self(take(&mut entry.rank, "rank")?, entry.take_move()?),
+    fn try_from(Object(mut entry): Object<Entry>) -> Result<Self, String> {
+        let step = match entry.op.0 {
+            Verb::Copy | Verb::Reduce => Self(take(&mut entry.rank, "rank")?.0, entry.take_move()?),
             Verb::Signal => {
-                let by = take(&mut entry.rank, "rank")?;
-                Self(by, Move::signal(by, take(&mut entry.peer, "peer")?))
+                let by = take(&mut entry.rank, "rank")?.0;
+                Self(by, Move::signal(by, take(&mut entry.peer, "peer")?.0))
             }
             Verb::Join | Verb::Record | Verb::Wait => {
                 return Err("steps have only copy, reduce and signal; the rest is added".into());
@@ -193,24 +217,24 @@ impl TryFrom<Entry> for InStep {
     }
 }
 
-impl TryFrom<Entry> for InProgram {
+impl TryFrom<Object<Entry>> for InProgram {
     type Error = String;
 
-    fn try_from(mut entry: Entry) -> Result<Self, String> {
-        let op = match entry.op {
+    fn try_from(Object(mut entry): Object<Entry>) -> Result<Self, String> {
+        let op = match entry.op.0 {
             Verb::Copy | Verb::Reduce => Op::Move(Move {
-                lane: entry.lane.take().unwrap_or(0),
-                segment: entry.segment.take().unwrap_or(0),
+                lane: or(entry.lane.take(), 0) as u8,
+                segment: or(entry.segment.take(), 0) as u8,
                 ..entry.take_move()?
             }),
             Verb::Join => Op::Join,
             Verb::Record => Op::Record {
-                to: take(&mut entry.peer, "peer")?,
-                notify: take(&mut entry.notify, "notify")?,
+                to: take(&mut entry.peer, "peer")?.0,
+                notify: take(&mut entry.notify, "notify")?.0,
             },
             Verb::Wait => Op::Wait {
-                from: take(&mut entry.peer, "peer")?,
-                notify: take(&mut entry.notify, "notify")?,
+                from: take(&mut entry.peer, "peer")?.0,
+                notify: take(&mut entry.notify, "notify")?.0,
             },
             Verb::Signal => return Err("programs signal with record and wait".into()),
         };
@@ -222,25 +246,6 @@ fn invalid((key, why): Excess) -> LoadError {
     FileError::new(FileErrorKind::Invalid, key, why).into()
 }
 
-fn one_of<T>(
-    key: &'static str,
-    word: &str,
-    all: impl Iterator<Item = (T, &'static str)> + Clone,
-) -> Result<T, LoadError> {
-    let found = all.clone().find(|&(_, name)| name == word);
-    found.map(|(item, _)| item).ok_or_else(|| {
-        let names: Vec<_> = all.map(|(_, name)| name).collect();
-        invalid((
-            key,
-            format!(
-                "found {}, expected one of {}",
-                json::quote(word),
-                names.join(", ")
-            ),
-        ))
-    })
-}
-
 pub(super) fn name_of(buffers: Buffers) -> &'static str {
     let entry = BUFFERS.into_iter().find(|&(kind, _)| kind == buffers);
     entry.map_or("", |(_, name)| name)
@@ -248,16 +253,15 @@ pub(super) fn name_of(buffers: Buffers) -> &'static str {
 
 impl File {
     fn check(mut self) -> Result<CheckedPlan, LoadError> {
-        let planned = Collective::ALL.iter().map(|&one| (one, one.name()));
         let goal = Goal {
-            collective: one_of("collective", &self.collective, planned)?,
-            ranks: self.ranks,
-            root: self.root.unwrap_or(0),
+            collective: self.collective.0,
+            ranks: self.ranks.0,
+            root: or(self.root, 0),
         };
         let layout = Layout {
             goal,
-            chunks_per_block: self.chunks_per_block.unwrap_or(1),
-            segments: self.segments.unwrap_or(1),
+            chunks_per_block: or(self.chunks_per_block, 1),
+            segments: or(self.segments, 1),
         };
         match (self.steps.take(), self.programs.take()) {
             (Some(steps), None) => self.check_steps(layout, steps),
@@ -304,16 +308,12 @@ impl File {
         layout: Layout,
         programs: Vec<Vec<InProgram>>,
     ) -> Result<CheckedPlan, LoadError> {
-        let scratch_chunks = self.scratch_chunks.unwrap_or(0);
+        let scratch_chunks = or(self.scratch_chunks, 0);
         limits::check_head(&self.name, layout, scratch_chunks).map_err(invalid)?;
         let missing = || invalid(("", "a plan with \"programs\" needs \"buffers\"".into()));
-        let buffers = match one_of(
-            "buffers",
-            &self.buffers.ok_or_else(missing)?,
-            BUFFERS.into_iter(),
-        )? {
+        let buffers = match self.buffers.ok_or_else(missing)? {
             _ if layout.goal.collective == Collective::Barrier => Buffers::Plain,
-            buffers => buffers,
+            Word(buffers) => buffers,
         };
         let (found, ranks) = (programs.len(), layout.goal.ranks);
         if found != ranks as usize {
@@ -337,7 +337,8 @@ impl File {
 }
 
 fn parse(bytes: &[u8]) -> Result<File, FileError> {
-    let Version { format_version } = json::parse_as(bytes, MAX_FILE_MIB)?;
+    let Object::<Version>(version) = json::parse_as(bytes, MAX_FILE_MIB)?;
+    let Whole(format_version) = version.format_version;
     if format_version != FORMAT_VERSION {
         let why = format!("found {format_version}, but this jumar reads version {FORMAT_VERSION}");
         return Err(FileError::new(

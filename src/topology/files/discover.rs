@@ -36,9 +36,9 @@ impl RootInfoFile {
         let topo_file = PathBuf::from(&*root.field("topo_file_path")?.text(ANY_LENGTH)?);
         let mut entries = Vec::new();
         let nodes = root.field("rank_list")?.list(1..=MAX_RANKS)?;
-        for (index, node) in nodes.iter().enumerate() {
+        for node in &nodes {
             let id = node.field("device_id")?.integer(ANY_U32)?;
-            entries.push((id, value["rank_list"][index].clone()));
+            entries.push((id, node.value().clone()));
         }
         Ok(Self {
             path: PathBuf::new(),

@@ -10,6 +10,7 @@ pub(crate) mod json;
 mod node;
 mod rank_list;
 mod server_list;
+mod source;
 mod topo_file;
 pub(super) mod write;
 
@@ -24,8 +25,8 @@ use jumar_tables::Chip;
 
 pub use discover::RootInfoFile;
 pub use error::{FileError, FileErrorKind};
-pub use json::decode as decode_text;
 pub(super) use rank_list::{Level, Member, NetType, PortGroup};
+pub use source::read_text;
 pub use topo_file::TopoFile;
 pub(super) use topo_file::{Edge, End};
 

@@ -9,7 +9,9 @@ use std::ops::RangeInclusive;
 
 use serde_json::{Map, Value};
 
+use super::json::{whole_of_number, whole_of_text};
 use super::{FileError, FileErrorKind, Result};
+use crate::topology::MAX_RANKS;
 use crate::topology::text::quote;
 
 pub const ANY_LENGTH: RangeInclusive<usize> = 0..=usize::MAX;
@@ -76,13 +78,28 @@ impl<'a> Node<'a> {
         object.ok_or_else(|| self.expected("a JSON object"))
     }
 
+    pub fn value(&self) -> &'a Value {
+        self.value
+    }
+
+    /// In any letter case, or an optional key would pass for an unknown one, unseen.
+    fn child(&self, key: &str) -> Option<&'a Value> {
+        let object = self.value.as_object()?;
+        let alike = || {
+            object
+                .iter()
+                .find(|(found, _)| found.eq_ignore_ascii_case(key))
+        };
+        object.get(key).or_else(|| alike().map(|(_, value)| value))
+    }
+
     pub fn has(&self, key: &str) -> bool {
-        self.value.get(key).is_some()
+        self.child(key).is_some()
     }
 
     /// An optional field. `null` counts as absent.
     pub fn get(&self, key: &str) -> Option<Self> {
-        let value = self.value.get(key).filter(|value| !value.is_null())?;
+        let value = self.child(key).filter(|value| !value.is_null())?;
         let dot = if self.path.is_empty() { "" } else { "." };
         let path = [&self.path, dot, key].concat();
         Some(Self { value, path })
@@ -102,7 +119,7 @@ impl<'a> Node<'a> {
     /// Refuses the lack of `key`, and points out a key that may have been meant for it.
     pub fn missing(&self, key: &str, reason: &str) -> FileError {
         let mut keys = self.value.as_object().into_iter().flat_map(Map::keys);
-        let hint = match self.value.get(key) {
+        let hint = match self.child(key) {
             Some(blank) => format!(" (found {blank})"),
             None => keys
                 .find(|found| !LOOKALIKES.contains(&found.as_str()) && resembles(found, key))
@@ -116,6 +133,9 @@ impl<'a> Node<'a> {
         let items = self.value.as_array();
         let items = items.filter(|items| length.contains(&items.len()));
         let items = items.ok_or_else(|| self.expected(sized("a list", &length, "entries")))?;
+        if items.len() > MAX_RANKS {
+            return Err(self.expected(format!("at most {MAX_RANKS} entries")));
+        }
         let nodes = items.iter().enumerate().map(|(index, value)| Self {
             value,
             path: format!("{}[{index}]", self.path),
@@ -142,11 +162,8 @@ impl<'a> Node<'a> {
     /// A whole number, or a string of nothing but digits.
     pub fn integer(&self, range: RangeInclusive<u32>) -> Result<u32> {
         let number = match self.value {
-            Value::String(text) if text.bytes().all(|b| b.is_ascii_digit()) => text.parse().ok(),
-            Value::Number(number) => number.as_f64().and_then(|exact| {
-                let whole = exact as u32;
-                (f64::from(whole) == exact).then_some(whole)
-            }),
+            Value::String(text) => whole_of_text(text),
+            Value::Number(number) => number.as_f64().and_then(whole_of_number),
             _ => None,
         };
         number.filter(|n| range.contains(n)).ok_or_else(|| {
@@ -165,9 +182,10 @@ impl<'a> Node<'a> {
         self.parsed("an IP address", |text| text.parse().ok())
     }
 
-    /// One of a fixed set of words.
+    /// One of a fixed set of words, in any letter case.
     pub fn word(&self, words: &[&'static str]) -> Result<&'static str> {
-        let found = words.iter().find(|&&word| self.value == word);
+        let text = self.value.as_str().unwrap_or_default();
+        let found = words.iter().find(|word| word.eq_ignore_ascii_case(text));
         found.copied().ok_or_else(|| {
             let quoted: Vec<_> = words.iter().map(|word| quote(word)).collect();
             self.expected(quoted.join(" or "))

@@ -158,12 +158,13 @@ fn read_edge(index: usize, node: &Node, peers: &[u32]) -> Result<Edge> {
 }
 
 fn read_protocol(node: &Node) -> Result<LinkProtocol> {
-    if node.text(ANY_LENGTH)? == "UBG" {
+    if node.text(ANY_LENGTH)?.eq_ignore_ascii_case("UBG") {
         return Ok(LinkProtocol::UbRtp);
     }
     let names: Vec<_> = LinkProtocol::ALL.iter().map(|p| p.name()).collect();
     node.parsed(&format!("one of {}", names.join(", ")), |name| {
-        LinkProtocol::ALL.iter().copied().find(|p| p.name() == name)
+        let mut all = LinkProtocol::ALL.iter().copied();
+        all.find(|p| p.name().eq_ignore_ascii_case(name))
     })
 }
 

@@ -245,6 +245,7 @@ pub(super) fn invalid(why: impl Into<String>) -> io::Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fuzzer::{assert_tidy, fuzz};
 
     fn bytes_of(message: &Message) -> Vec<u8> {
         let mut bytes = Vec::new();
@@ -270,8 +271,7 @@ mod tests {
         assert_eq!(read(&bytes_of(&failed(30_000))).unwrap(), failed(1365));
     }
 
-    #[test]
-    fn messages_come_back_and_no_damage_to_them_goes_unseen() {
+    fn samples() -> impl Iterator<Item = Message> {
         let hello = Hello {
             key: [7; 16],
             rank: 1,
@@ -301,7 +301,31 @@ mod tests {
             Message::RollCall,
             Message::HostedBy(3),
         ];
-        for message in messages.into_iter().chain(errors.map(Message::Failed)) {
+        messages.into_iter().chain(errors.map(Message::Failed))
+    }
+
+    #[test]
+    fn fuzzed_messages_are_refused_or_are_written_as_they_were_read() {
+        // Without the length, which few changes would leave right.
+        let bodies = Vec::from_iter(samples().map(|message| bytes_of(&message).split_off(4)));
+        fuzz("bootstrap messages", &bodies, 20_000, |body| {
+            let frame = [&(body.len() as u32).to_le_bytes(), body].concat();
+            _ = read(body).map_err(assert_tidy);
+            match read(&frame).map_err(assert_tidy) {
+                // Those that long are cut.
+                Ok(_) if body.len() > MAX_TEXT_BYTES => true,
+                Ok(message) => {
+                    assert_eq!(bytes_of(&message), frame);
+                    true
+                }
+                Err(_) => false,
+            }
+        });
+    }
+
+    #[test]
+    fn messages_come_back_and_no_damage_to_them_goes_unseen() {
+        for message in samples() {
             let bytes = bytes_of(&message);
             assert_eq!(read(&bytes).unwrap(), message);
             for at in 0..bytes.len() {
