@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::collections::hash_map::Entry;
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -25,7 +26,7 @@ use crate::{Call, Collective, ReduceOp};
 const MAX_CACHED: usize = 512;
 
 /// All that a call's checks and tasks depend on, while the same windows are open.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Key {
     call: Call,
     dtypes: [DataType; 2],
@@ -307,6 +308,18 @@ impl Key {
             spans: self.spans.map(Some),
             blocks,
         }
+    }
+}
+
+impl Hash for Key {
+    /// Calls seldom differ in anything else, and a repeated call's time shows every word hashed.
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let [send, recv] = self
+            .spans
+            .map(|span| span.addr.0 ^ span.len.rotate_right(20));
+        state.write_u64(send ^ self.call.collective as u64);
+        state.write_u64(recv ^ self.call.root as u64);
     }
 }
 

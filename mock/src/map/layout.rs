@@ -80,6 +80,10 @@ shared! {
         sleepers: AtomicU32,
         /// Until when, on the monotonic clock, a yield is known to be slow.
         no_yield_until_ns: AtomicU64,
+        /// How long that was when it began.
+        no_yield_for_ns: AtomicU64,
+        /// The owner's workers that have taken a share of the devices.
+        helping: AtomicU32,
         /// The owner's workers that are awake and looking for an engine.
         looking: AtomicU32,
         asleep: AtomicU32,
@@ -87,6 +91,13 @@ shared! {
         summoned: AtomicU32,
         /// Wakes a worker that has stopped looking at the ready set.
         doorbell: Signal,
+    }
+
+    /// A core of the host. Past the table's end, several share one.
+    #[repr(align(64))]
+    struct Core {
+        /// When a thread of the machine last gave it up.
+        yielded_ns: AtomicU64,
     }
 
     /// The modelled time of a simulation, which its owner keeps.
@@ -161,6 +172,7 @@ shared! {
         /// One bit an engine that may be able to move.
         ready: [AtomicU64; MAX_ENGINES / 64],
         scheduling: Scheduling,
+        cores: [Core; 64],
         /// Rises whenever an address is withdrawn.
         epoch: AtomicU64,
         /// Random, so that exports of another machine are refused.

@@ -99,8 +99,20 @@ impl Map {
     /// Claims a ready engine for this process.
     #[inline]
     pub(crate) fn claim_ready(&self, from: EngineId) -> Option<EngineId> {
+        self.claim_ready_on(from, |_| true)
+    }
+
+    /// The same, on the devices that are wanted.
+    #[inline]
+    pub(crate) fn claim_ready_on(
+        &self,
+        from: EngineId,
+        is_wanted: impl Fn(u32) -> bool,
+    ) -> Option<EngineId> {
         let id = self.find_ready(from, |engine| {
-            !engine.is_claimed() && engine.try_claim(self.own)
+            is_wanted(engine.device.load(Relaxed))
+                && !engine.is_claimed()
+                && engine.try_claim(self.own)
         })?;
         self.header().ready[id.0 as usize / 64].fetch_and(!(1 << (id.0 % 64)), SeqCst);
         Some(id)
@@ -132,8 +144,13 @@ impl Map {
     /// Whether some engine is ready and nobody runs it.
     #[inline]
     pub(crate) fn has_unclaimed_work(&self) -> bool {
-        self.find_ready(EngineId(0), |engine| !engine.is_claimed())
-            .is_some()
+        self.unclaimed_work(EngineId(0)).is_some()
+    }
+
+    /// The first such engine, searching round from `from`.
+    #[inline]
+    pub(crate) fn unclaimed_work(&self, from: EngineId) -> Option<EngineId> {
+        self.find_ready(from, |engine| !engine.is_claimed())
     }
 
     /// Whether no engine is ready or running.

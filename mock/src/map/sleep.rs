@@ -55,10 +55,15 @@ impl Map {
 
     /// A worker's sleep, which only a summons is sure to end. Returns whether it slept.
     pub(crate) fn rest(&self, timeout: Duration, stops: impl Fn() -> bool) -> bool {
+        self.doze(timeout, || stops() || self.has_unclaimed_work())
+    }
+
+    /// The same, though engines are ready.
+    pub(crate) fn doze(&self, timeout: Duration, stops: impl Fn() -> bool) -> bool {
         let shared = &self.header().scheduling;
         let seen = shared.doorbell.futex.load(SeqCst);
         shared.asleep.fetch_add(1, SeqCst);
-        let sleeps = !stops() && !self.needs_worker();
+        let sleeps = shared.summoned.load(SeqCst) == 0 && !stops();
         if sleeps {
             shared.doorbell.sleep_after(seen, timeout);
         }

@@ -7,6 +7,8 @@
 //! its workers were running.
 
 mod caller;
+mod idleness;
+mod runner;
 mod sim;
 mod stalls;
 mod threads;
@@ -21,8 +23,7 @@ use jumar_hal::Result;
 pub(crate) use self::sim::{HostFunctions, Sim, Waiter};
 use self::stalls::Stalls;
 use self::workers::Workers;
-use crate::map::{EngineId, Map};
-use crate::model;
+use crate::map::Map;
 
 pub(crate) struct Scheduler {
     map: Arc<Map>,
@@ -34,14 +35,6 @@ pub(crate) struct Scheduler {
     /// Only in the process that made a simulated machine.
     pub(crate) sim: Option<Sim>,
     pub(crate) stalls: Stalls,
-}
-
-/// What running one engine came to.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Ran {
-    Nothing,
-    Briefly,
-    Long,
 }
 
 impl Scheduler {
@@ -71,17 +64,5 @@ impl Scheduler {
         if let Some(sim) = &self.sim {
             sim.caller.poll();
         }
-    }
-
-    /// Runs the first ready engine at or after `cursor`, and moves `cursor` past it.
-    #[inline]
-    fn run_one(self: &Arc<Self>, cursor: &mut EngineId) -> Ran {
-        let Some(id) = self.map.claim_ready(*cursor) else {
-            return Ran::Nothing;
-        };
-        let is_long = model::run(&self.map, id, &|| self.summon_if_needed());
-        self.map.end_run(id);
-        cursor.0 = id.0 + 1;
-        if is_long { Ran::Long } else { Ran::Briefly }
     }
 }

@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
@@ -33,6 +34,7 @@ pub(crate) struct Stalls {
     pub(crate) watch: Arc<Watch>,
     /// The devices that it has opened.
     devices: Mutex<Vec<u32>>,
+    has_one_device: AtomicBool,
     hosts: Mutex<Vec<Weak<dyn HostFunctions>>>,
     /// The thread that made the machine, or attached to it.
     maker: u32,
@@ -64,18 +66,22 @@ impl Stalls {
         Self {
             watch: Arc::default(),
             devices: Mutex::default(),
+            has_one_device: AtomicBool::new(false),
             hosts: Mutex::default(),
             maker: rustix::thread::gettid().as_raw_nonzero().get() as u32,
         }
     }
 
     pub(crate) fn note_open(&self, map: &Map, device: u32) {
-        lock(&self.devices).push(device);
+        let mut devices = lock(&self.devices);
+        devices.push(device);
+        self.has_one_device.store(devices.len() == 1, Relaxed);
         map.process(map.own).has_devices.store(1, SeqCst);
     }
 
+    #[inline]
     pub(crate) fn has_one_device(&self) -> bool {
-        lock(&self.devices).len() == 1
+        self.has_one_device.load(Relaxed)
     }
 
     pub(crate) fn note_host(&self, host: Weak<dyn HostFunctions>) {

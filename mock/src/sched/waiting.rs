@@ -1,36 +1,21 @@
 //! How a thread waits: it works while it can, then yields, then sleeps.
 
-use std::hint::spin_loop;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread;
 use std::time::Duration;
 
-use super::{Ran, Scheduler, Waiter};
+use super::idleness::Idleness;
+use super::runner::{Ran, Role, Runner};
+use super::{Scheduler, Waiter};
 use crate::host::monotonic_ns;
 use crate::map::{EngineId, Signal};
 
-/// Rounds of spinning, where there is a core to spare.
-const SPINS: u32 = 200;
-/// A thread yields at least this often and this long before it sleeps. A yield hands over a core
-/// in about half the time that a futex takes.
-const YIELDS: u32 = 20;
+/// A thread yields at least this long before it sleeps.
 const YIELD_FOR_NS: u64 = 100_000;
-/// A yield this slow went to some busy program, which will happen again. Then everyone sleeps
-/// instead for a while, since a woken thread runs at once.
-const SLOW_YIELD_NS: u64 = 1_000_000;
-const NO_YIELD_FOR_NS: u64 = 50_000_000;
 /// Brief runs for other devices between looks at the outcome, which other threads may change.
 const RUNS_PER_LOOK: u32 = 16;
 /// Brief runs between looks at the clock.
 const RUNS_PER_CLOCK: u32 = 256;
-
-/// How long a thread has had nothing to do.
-#[derive(Default)]
-pub(super) struct Idleness {
-    rounds: u32,
-    since_ns: u64,
-}
 
 impl Scheduler {
     /// Runs engines, starting at `first`, until `outcome` gives something or `timeout` passes.
@@ -48,7 +33,8 @@ impl Scheduler {
             return self.wait_in_time(signal, waiter, timeout, &mut outcome);
         }
         let timeout_ns = u64::try_from(timeout.as_nanos()).unwrap_or(u64::MAX);
-        let (mut cursor, mut runs) = (first, 0u32);
+        let device = self.map.engine(first).device.load(Relaxed);
+        let (mut runner, mut runs) = (Runner::new(Role::Caller(device), first), 0u32);
         let mut deadline_ns = None;
         let mut idleness = Idleness::default();
         // An engine that is ready has moved nothing yet, as a rule.
@@ -57,15 +43,15 @@ impl Scheduler {
             if may_have_changed && let Some(result) = outcome() {
                 break Some(result);
             }
-            let ran = self.run_one(&mut cursor);
+            let ran = self.run_one(&mut runner);
             may_have_changed = true;
             if ran != Ran::Nothing {
                 idleness = Idleness::default();
                 runs += 1;
-                if ran == Ran::Briefly && !runs.is_multiple_of(RUNS_PER_CLOCK) {
-                    let device = self.map.engine(EngineId(cursor.0 - 1)).device.load(Relaxed);
-                    may_have_changed = runs.is_multiple_of(RUNS_PER_LOOK)
-                        || std::ptr::eq(signal, &self.map.device(device).progress);
+                if let Ran::Briefly(moved) = ran
+                    && !runs.is_multiple_of(RUNS_PER_CLOCK)
+                {
+                    may_have_changed = runs.is_multiple_of(RUNS_PER_LOOK) || moved == device;
                     continue;
                 }
             }
@@ -75,7 +61,11 @@ impl Scheduler {
             if now_ns >= deadline_ns {
                 break outcome();
             }
-            if ran == Ran::Nothing && !self.linger(&mut idleness, now_ns, YIELD_FOR_NS) {
+            let sleeps = ran == Ran::Nothing
+                && !runner.note_idle(now_ns)
+                && !self.linger(&mut idleness, now_ns, YIELD_FOR_NS)
+                && !runner.turn_greedy();
+            if sleeps {
                 let (left, mut early) = (Duration::from_nanos(deadline_ns - now_ns), None);
                 self.map.sleep_in_wait(signal, left, || {
                     early = outcome();
@@ -92,9 +82,9 @@ impl Scheduler {
 
     /// Runs engines until none is ready, or until that has taken a while.
     pub(crate) fn run_ready(self: &Arc<Self>) {
-        let mut cursor = EngineId(0);
-        let mut runs = (0..RUNS_PER_CLOCK).map(|_| self.run_one(&mut cursor));
-        runs.find(|&ran| ran != Ran::Briefly);
+        let mut runner = Runner::greedy();
+        let mut runs = (0..RUNS_PER_CLOCK).map(|_| self.run_one(&mut runner));
+        runs.find(|ran| !matches!(ran, Ran::Briefly(_)));
         self.hand_over();
     }
 
@@ -116,29 +106,5 @@ impl Scheduler {
         if self.map.has_sleepers() {
             self.summon_if_needed();
         }
-    }
-
-    /// Passes a little time without sleeping. Returns `false` when it is time to sleep.
-    pub(super) fn linger(&self, idleness: &mut Idleness, now_ns: u64, patience_ns: u64) -> bool {
-        if idleness.rounds == 0 {
-            idleness.since_ns = now_ns;
-        }
-        idleness.rounds += 1;
-        let spins = if self.is_roomy { SPINS } else { 0 };
-        if idleness.rounds <= spins {
-            spin_loop();
-            return true;
-        }
-        let no_yield_until_ns = &self.map.header().scheduling.no_yield_until_ns;
-        let is_spent = idleness.rounds > spins + YIELDS && now_ns - idleness.since_ns > patience_ns;
-        if is_spent || now_ns < no_yield_until_ns.load(Relaxed) {
-            return false;
-        }
-        thread::yield_now();
-        let after_ns = monotonic_ns();
-        if after_ns - now_ns > SLOW_YIELD_NS {
-            no_yield_until_ns.store(after_ns + NO_YIELD_FOR_NS, Relaxed);
-        }
-        true
     }
 }

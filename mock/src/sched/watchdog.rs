@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::Scheduler;
 use super::stalls::Vigil;
 use crate::host::monotonic_ns;
+use crate::map::{Map, ProcessId};
 
 /// A wait ends at most twice this after its limit.
 pub(super) const PERIOD: Duration = Duration::from_millis(100);
@@ -35,10 +36,20 @@ impl Watchdog {
             return;
         }
         self.next_look_ns = now_ns + PERIOD.as_nanos() as u64 / 2;
-        map.notice_deaths();
+        // If every process looked at every other, they would do little else.
+        let keeps_watch = scheduler.is_owner() || map.living(ProcessId::OWNER).is_none();
+        if keeps_watch {
+            map.notice_deaths();
+        }
         (scheduler.chore)();
         scheduler.heed_faults();
         self.vigil.look(map, &scheduler.stalls, now_ns);
+        if keeps_watch {
+            self.end_overdue_waits(map, now_ns);
+        }
+    }
+
+    fn end_overdue_waits(&mut self, map: &Map, now_ns: u64) {
         // A simulation may be far slower than the chip, so only the time that it is stuck counts.
         let is_stuck = !map.mode.is_sim() || !map.has_work_in_time();
         let now_ps = map.header().clock.now_ps.load(Relaxed);

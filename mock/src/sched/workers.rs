@@ -1,8 +1,10 @@
 //! The threads that run engines when callers do not, or not fast enough.
 //!
 //! Waking a thread costs more than a small collective. So a doorbell wakes the first worker only
-//! if it has gone idle. While doorbells keep coming, it just looks once a tick.
+//! if it has gone idle. While doorbells keep coming, it just looks once a tick, and leaves alone
+//! what callers are running.
 
+use std::hint::spin_loop;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -11,14 +13,15 @@ use std::time::Duration;
 
 use jumar_hal::{ErrorKind, Result};
 
-use super::waiting::Idleness;
-use super::{Ran, Scheduler, watchdog};
+use super::idleness::Idleness;
+use super::runner::{Ran, Role, Runner};
+use super::{Scheduler, watchdog};
 use crate::host::monotonic_ns;
 use crate::map::{EngineId, ProcessId};
 
-const TICK: Duration = Duration::from_millis(1);
-/// Ticks after a doorbell, before the first worker asks to be woken by the next.
-const TICKS: u32 = 20;
+const TICK: Duration = Duration::from_micros(500);
+/// Quiet ticks, before the first worker asks to be woken by a doorbell.
+const TICKS: u32 = 40;
 /// After long work, more is likely to follow within this time.
 const LINGER_NS: u64 = 200_000;
 const MAX_WORKERS: usize = 32;
@@ -93,54 +96,90 @@ impl Scheduler {
             watchdog.look(self);
             thread::sleep(watchdog::PERIOD);
         }
-        let mut ticks = 0;
+        let (mut ticks, mut suspect) = (0, None);
+        let mut is_needed = true;
         while !workers.stopping.load(SeqCst) {
-            self.run_while_useful(self.map.answer_summons(), || {
+            let mut look = || {
                 if is_first {
                     watchdog.look(self);
                 }
-            });
-
+            };
+            look();
+            if self.map.answer_summons() || (is_needed && self.run_until_long(&mut look)) {
+                self.help(look);
+            }
             let stops = || self.is_stopping();
             if !is_first {
                 self.map.rest(watchdog::PERIOD, stops);
             } else if ticks > 0 {
-                ticks -= u32::from(self.map.rest(TICK, stops));
-            } else if self.map.rest_until_rung(watchdog::PERIOD, stops) {
-                ticks = TICKS;
+                self.map.doze(TICK, stops);
+                is_needed = self.is_neglected(&mut suspect);
+                ticks = if suspect.is_some() { TICKS } else { ticks - 1 };
+            } else {
+                let was_rung = self.map.rest_until_rung(watchdog::PERIOD, stops);
+                (ticks, is_needed) = (if was_rung { TICKS } else { 0 }, true);
             }
         }
     }
 
-    /// Runs engines until none is ready, and a little longer after long work.
-    fn run_while_useful(self: &Arc<Self>, mut lingers: bool, mut now_and_then: impl FnMut()) {
-        let looking = &self.map.header().scheduling.looking;
-        // Callers start from the first device. So each core tends to get the same data every time.
-        let home = EngineId(self.map.seats.len() as u32 / 2);
-        let mut cursor = home;
-        let mut long_work_ns = monotonic_ns();
-        let mut idleness = Idleness::default();
+    /// Whether the engine that was ready a tick ago has not run since. Then it picks the next.
+    fn is_neglected(&self, suspect: &mut Option<(EngineId, u64)>) -> bool {
+        let claims = |id| self.map.engine(id).claim.load(Relaxed);
+        let is_neglected = suspect.is_some_and(|(id, before)| claims(id) == before);
+        let next = EngineId(suspect.map_or(0, |(id, _)| id.0 + 1));
+        *suspect = self.map.unclaimed_work(next).map(|id| (id, claims(id)));
+        is_neglected
+    }
+
+    /// Runs engines until none is ready, or one has done long work. Returns whether one has.
+    fn run_until_long(self: &Arc<Self>, now_and_then: &mut impl FnMut()) -> bool {
+        let mut runner = Runner::greedy();
         while !self.workers.stopping.load(Relaxed) {
-            now_and_then();
-            match self.run_one(&mut cursor) {
-                Ran::Briefly => {}
+            match self.run_one(&mut runner) {
+                Ran::Briefly(_) => now_and_then(),
+                ran => return ran == Ran::Long,
+            }
+        }
+        false
+    }
+
+    /// Takes a share of the devices, until there has been no long work for a while.
+    fn help(self: &Arc<Self>, mut now_and_then: impl FnMut()) {
+        let shared = &self.map.header().scheduling;
+        let place = shared.helping.fetch_add(1, Relaxed) + 1;
+        let mut runner = Runner::new(Role::Helper(place), EngineId(0));
+        let (mut long_work_ns, mut idleness) = (monotonic_ns(), Idleness::default());
+        let mut lingers = true;
+        while lingers && !self.workers.stopping.load(Relaxed) {
+            match self.run_one(&mut runner) {
                 Ran::Long => {
-                    (lingers, long_work_ns) = (true, monotonic_ns());
-                    idleness = Idleness::default();
+                    now_and_then();
+                    (long_work_ns, idleness) = (monotonic_ns(), Idleness::default());
+                    continue;
                 }
-                Ran::Nothing if !lingers => return,
+                // The caller may still be enqueuing, and will come for its share.
+                Ran::Briefly(_) => runner.regain_patience(),
+                Ran::Nothing if self.map.has_unclaimed_work() => {
+                    if !runner.note_idle(monotonic_ns()) && self.map.has_sleepers() {
+                        runner.turn_greedy();
+                    }
+                    spin_loop();
+                }
                 Ran::Nothing => {
-                    cursor = home;
-                    looking.fetch_add(1, SeqCst);
+                    runner.regain_patience();
+                    shared.looking.fetch_add(1, SeqCst);
                     while lingers && !self.map.has_unclaimed_work() {
                         let now_ns = monotonic_ns();
                         lingers = now_ns - long_work_ns < LINGER_NS
                             && self.linger(&mut idleness, now_ns, LINGER_NS);
                     }
-                    looking.fetch_sub(1, SeqCst);
-                    lingers &= monotonic_ns() - long_work_ns < LINGER_NS;
+                    shared.looking.fetch_sub(1, SeqCst);
                 }
             }
+            lingers &= monotonic_ns() - long_work_ns < LINGER_NS;
         }
+        shared.helping.fetch_sub(1, Relaxed);
+        // Whoever saw it looking has summoned nobody.
+        while self.map.has_sleepers() && self.run_until_long(&mut now_and_then) {}
     }
 }
