@@ -10,8 +10,12 @@ use super::{Placement, TopoFile};
 
 const SERVER_ID: &str = "server-0";
 
+/// As in a rank table, layer 1 is what joins a super pod.
 pub(super) fn placement(file: &TopoFile) -> Placement {
-    Placement::new(file.peers.iter().map(|&id| (SERVER_ID.to_owned(), 0, id)))
+    Placement::new(members(file).map(|member| {
+        let is_in_pod = member.levels.iter().any(|level| level.layer == 1);
+        (SERVER_ID.to_owned(), is_in_pod, member.local_id)
+    }))
 }
 
 /// One rank per peer, with an address for each group of ports that an edge names.

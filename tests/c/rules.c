@@ -255,7 +255,7 @@ static void fault(void) {
 
 static void late(void) {
     void *notify = make_notify(), *waiter;
-    OK(aclrtCreateStream(&waiter));
+    OK(aclrtCreateStreamWithConfig(&waiter, 0, 0));
     OK(aclrtWaitAndResetNotify(notify, waiter, 1));
     EXPECT(107020, drain(waiter));
     OK(aclrtDestroyStreamForce(waiter));

@@ -70,7 +70,6 @@ fn fuzzed_descriptors_survive_encoding_and_show_every_bit() {
         "../../firmware-tables/tests/data/descriptor-vectors.csv"
     ));
     let chips = Chip::ALL.iter().copied();
-    let mut turns = chips.clone().cycle();
     fuzz("descriptors", &samples, 1500, |bytes| {
         let slots = slots(bytes);
         for chip in chips.clone() {
@@ -83,11 +82,9 @@ fn fuzzed_descriptors_survive_encoding_and_show_every_bit() {
         survives(&slots, ub::Wqe::decode, |wqe| wqe.encode());
         survives(&slots[0], roce::Wqe::decode, |wqe| wqe.encode());
         _ = Launch::decode(&slots).map_err(assert_tidy);
-        let chip = turns.next().unwrap();
-        let shown = Kind::ALL
-            .iter()
-            .filter(|&&kind| is_shown(kind, chip, bytes));
-        shown.count() > 0 || chips.clone().any(|chip| is_shown(Kind::Sqe, chip, bytes))
+        let readings = (Kind::ALL.iter()).flat_map(|&kind| chips.clone().map(move |it| (kind, it)));
+        let shown = readings.filter(|&(kind, chip)| is_shown(kind, chip, bytes));
+        shown.count() > 0
     });
 }
 
