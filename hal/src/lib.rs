@@ -34,6 +34,7 @@ pub mod conformance;
 mod device;
 pub mod diagnostics;
 mod error;
+mod hot_lock;
 pub mod net;
 #[doc(hidden)]
 pub mod ranges;
@@ -52,6 +53,8 @@ pub use device::{
     TpAttributes, TpHandle, TpProtocol, TpQuery, TpReply, TpRequest, Transport, UbPort,
 };
 pub use error::{Error, ErrorKind, Fault, FaultStatus, Result};
+#[doc(hidden)]
+pub use hot_lock::HotLock;
 pub use jumar_tables::stars::{CountCondition, CountUpdate};
 pub use jumar_tables::{Chip, DataType, ReduceOp, Reduction};
 #[doc(hidden)]

@@ -3,7 +3,7 @@
 use jumar_hal::{ReduceOp, Result, Slice, Stream};
 
 use super::{Blocks, Communicator, Engine};
-use crate::{Call, Collective, lock};
+use crate::{Call, Collective};
 
 impl Communicator {
     /// Enqueues `recv = op(send of every rank)`.
@@ -134,9 +134,11 @@ impl Communicator {
     /// Holds `stream` until every rank's stream has got here.
     pub fn barrier(&self, stream: &Stream) -> Result<()> {
         let member = &self.member;
-        lock(&self.calls).enqueue(member, [None, None], stream, |calls| {
-            calls.prepare_barrier(member)
-        })
+        self.calls
+            .lock()
+            .enqueue(member, [None, None], stream, |calls| {
+                calls.prepare_barrier(member)
+            })
     }
 
     /// Enqueues any collective that needs no more than two buffers. A barrier ignores them.
@@ -150,7 +152,7 @@ impl Communicator {
         stream: &Stream,
     ) -> Result<()> {
         let (member, buffers) = (&self.member, [Some(send.buffer()), Some(recv.buffer())]);
-        lock(&self.calls).enqueue(member, buffers, stream, |calls| {
+        self.calls.lock().enqueue(member, buffers, stream, |calls| {
             calls.prepare(member, call, send, recv)
         })
     }
@@ -163,7 +165,7 @@ impl Communicator {
         stream: &Stream,
     ) -> Result<()> {
         let (member, buffers) = (&self.member, slices.map(|slice| Some(slice.buffer())));
-        lock(&self.calls).enqueue(member, buffers, stream, |calls| {
+        self.calls.lock().enqueue(member, buffers, stream, |calls| {
             calls.prepare_varied(member, call, slices, [blocks.counts, blocks.displacements])
         })
     }
@@ -171,13 +173,13 @@ impl Communicator {
     /// The name of the algorithm that this call would run, or why it would be refused. A call
     /// without elements runs `none`.
     pub fn algorithm_for(&self, call: Call, send: Slice<'_>, recv: Slice<'_>) -> Result<String> {
-        let prepared = lock(&self.calls).prepare(&self.member, call, send, recv)?;
+        let prepared = self.calls.lock().prepare(&self.member, call, send, recv)?;
         Ok(prepared.method().0.into())
     }
 
     /// The name of the algorithm of this rank's last collective, or `none` if that had no plan.
     pub fn last_algorithm(&self) -> String {
-        lock(&self.calls).last_method(&self.member).0.into()
+        self.calls.lock().last_method(&self.member).0.into()
     }
 
     /// What ran this rank's last collective: [`Engine::Ccu`], or else [`Engine::Stream`].
@@ -185,6 +187,6 @@ impl Communicator {
     /// Ask once its stream is synchronised. Before that, a rank may not have heard that another has
     /// no share of the CCU. The same holds for the names of algorithms.
     pub fn last_engine(&self) -> Engine {
-        lock(&self.calls).last_method(&self.member).1
+        self.calls.lock().last_method(&self.member).1
     }
 }

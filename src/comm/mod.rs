@@ -27,7 +27,7 @@ mod witness;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use jumar_hal::{Buffer, Error, Npu, Result};
+use jumar_hal::{Buffer, Error, HotLock, Npu, Result};
 
 pub use self::bootstrap::{Rendezvous, RootInfo};
 use self::calls::Calls;
@@ -35,7 +35,6 @@ pub use self::config::{Config, Engine, Transport};
 use self::member::Member;
 pub use self::pairs::{Blocks, Transfer};
 pub use self::window::Window;
-use crate::lock;
 use crate::topology::Topology;
 
 /// One rank's part in a group of devices that call collectives together.
@@ -51,7 +50,7 @@ use crate::topology::Topology;
 /// After any other error, such as ranks that disagree, all ranks' work on it fails with that cause.
 pub struct Communicator {
     member: Arc<Member>,
-    calls: Arc<Mutex<Calls>>,
+    calls: Arc<HotLock<Calls>>,
     pairs: Mutex<pairs::Pairs>,
     /// Dropped after those above, which release this rank's imports unless work is unfinished.
     _lingering: Option<Box<dyn Send + Sync>>,
@@ -75,7 +74,7 @@ impl Communicator {
             watch.add_party(npu.info().id, Arc::<Member>::downgrade(&member));
         }
         holders::enrol(&member);
-        let calls = Arc::new(Mutex::new(Calls::default()));
+        let calls = Arc::new(HotLock::new(Calls::default()));
         Ok(Self {
             _lingering: member.bootstrap.lingering(),
             member,
@@ -110,7 +109,7 @@ impl Communicator {
 
     /// How many calls this rank has enqueued.
     pub(crate) fn calls_made(&self) -> u64 {
-        lock(&self.calls).made()
+        self.calls.lock().made()
     }
 
     /// The error that has failed this communicator, if this rank has heard of one.
@@ -131,7 +130,7 @@ impl Communicator {
 /// processes have released its exports, which they do when they drop theirs.
 impl Drop for Communicator {
     fn drop(&mut self) {
-        self.member.bootstrap.leave(lock(&self.calls).made());
+        self.member.bootstrap.leave(self.calls.lock().made());
     }
 }
 

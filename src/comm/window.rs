@@ -2,9 +2,9 @@
 
 use std::fmt;
 use std::ops::Deref;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
-use jumar_hal::{Buffer, Result, Slice};
+use jumar_hal::{Buffer, HotLock, Result, Slice};
 
 use super::calls::Calls;
 use super::member::Member;
@@ -15,7 +15,7 @@ use crate::lock;
 /// Any slice of the buffer counts as registered while the window lives.
 pub struct Window {
     buffer: Buffer,
-    calls: Weak<Mutex<Calls>>,
+    calls: Weak<HotLock<Calls>>,
 }
 
 /// Keeps a buffer exposed to peers, until the window and the calls that use it are gone.
@@ -28,11 +28,11 @@ impl Window {
     /// Nothing is exported yet: a peer gets the buffer when a plan first needs that.
     pub(super) fn open(
         member: &Arc<Member>,
-        calls: &Arc<Mutex<Calls>>,
+        calls: &Arc<HotLock<Calls>>,
         buffer: Buffer,
     ) -> Result<Self> {
         member.npu.check_buffer(&buffer)?;
-        lock(calls).open_window(buffer.all().span().addr, |id| {
+        calls.lock().open_window(buffer.all().span().addr, |id| {
             lock(&member.links).expose(id, buffer.clone());
             let member = Arc::clone(member);
             Registration { id, member }
@@ -61,7 +61,7 @@ impl<'a> From<&'a Window> for Slice<'a> {
 impl Drop for Window {
     fn drop(&mut self) {
         if let Some(calls) = self.calls.upgrade() {
-            lock(&calls).close_window(self.all().span().addr);
+            calls.lock().close_window(self.all().span().addr);
         }
     }
 }

@@ -1,13 +1,13 @@
-//! Device memory with an element type, and the leases that keep its users apart.
+//! Device memory with an element type.
 #![allow(unsafe_code)]
 
 use std::fmt;
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use zerocopy::IntoBytes;
 
+use super::lease::{HOST, Lease, Lessor, PEERS};
 use super::owned::Hold;
 use super::{Element, Owned};
 use crate::{DataType, Device, ErrorKind, Result, Span};
@@ -20,12 +20,10 @@ use crate::{DataType, Device, ErrorKind, Result, Span};
 pub struct Buffer(Arc<Allocation>);
 
 struct Allocation {
-    memory: Owned<Span>,
+    lessor: Lessor,
     span: Span,
     dtype: DataType,
     count: usize,
-    /// The lessee above `LEASE_COUNT_BITS`, and its number of leases below.
-    leases: AtomicU64,
 }
 
 /// Some consecutive elements of a [`Buffer`].
@@ -37,24 +35,13 @@ pub struct Slice<'a> {
     count: usize,
 }
 
-const LEASE_COUNT_BITS: u32 = 28;
-const MAX_LEASES: u64 = (1 << LEASE_COUNT_BITS) - 1;
-/// The lessee that stands for the host. It takes one lease at a time.
-const HOST: u64 = 0;
-/// The lessee of a buffer that peers may touch at any time. Its lease never ends.
-const PEERS: u64 = u64::MAX >> LEASE_COUNT_BITS;
-
-/// The right of one stream, or of one host thread, to touch a buffer.
-pub(super) struct Lease(Buffer);
-
 impl Buffer {
     pub(super) fn new(memory: Owned<Span>, dtype: DataType, count: usize) -> Self {
         Self(Arc::new(Allocation {
             span: memory.id(),
-            memory,
+            lessor: Lessor::new(memory),
             dtype,
             count,
-            leases: AtomicU64::new(0),
         }))
     }
 
@@ -101,29 +88,17 @@ impl Buffer {
 
     #[inline]
     pub(super) fn device(&self) -> &Arc<dyn Device> {
-        self.0.memory.device()
+        self.0.lessor.memory().device()
     }
 
     pub(super) fn hold(&self) -> Hold {
-        self.0.memory.hold()
+        self.0.lessor.memory().hold()
     }
 
     /// Takes a lease for `lessee`, a stream's non-zero number or [`HOST`].
     #[inline]
     pub(super) fn lease(&self, lessee: u64) -> Result<Lease> {
-        let taken = self
-            .0
-            .leases
-            .fetch_update(Ordering::Acquire, Ordering::Relaxed, |leases| {
-                let count = leases & MAX_LEASES;
-                let shared = lessee != HOST && leases >> LEASE_COUNT_BITS == lessee;
-                let allowed = count == 0 || (shared && count < MAX_LEASES);
-                allowed.then_some(lessee << LEASE_COUNT_BITS | (count + 1))
-            });
-        match taken {
-            Ok(_) => Ok(Lease(self.clone())),
-            Err(leases) => Err(self.in_use(lessee, leases >> LEASE_COUNT_BITS)),
-        }
+        (self.0.lessor.lease(lessee)).map_err(|holder| self.in_use(lessee, holder))
     }
 
     #[cold]
@@ -138,22 +113,6 @@ impl Buffer {
         ErrorKind::InUse.because(format_args!(
             "the buffer of {span} on device {device} {cause}"
         ))
-    }
-}
-
-impl Lease {
-    /// Refuses the buffer to everyone from now on.
-    pub(super) fn condemn(&self) {
-        let leases = &(self.0).0.leases;
-        leases.fetch_add(1, Ordering::Relaxed);
-        leases.fetch_or(PEERS << LEASE_COUNT_BITS, Ordering::Relaxed);
-    }
-}
-
-impl Drop for Lease {
-    #[inline]
-    fn drop(&mut self) {
-        (self.0).0.leases.fetch_sub(1, Ordering::Release);
     }
 }
 

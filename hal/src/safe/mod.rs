@@ -15,6 +15,7 @@ mod element;
 mod handover;
 pub(crate) mod host_task;
 mod lanes;
+mod lease;
 mod npu;
 mod operation;
 mod owned;

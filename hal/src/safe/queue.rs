@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::Operation;
-use super::buffer::Lease;
 use super::lanes::Lanes;
+use super::lease::Lease;
 use super::survey::Standing;
 use crate::diagnostics::{History, Survey, TaskRecord};
 use crate::{Device, Error, ErrorKind, Result, StreamId, Task};

@@ -1,20 +1,20 @@
 //! A stream whose calls only enqueue.
 #![allow(unsafe_code)]
 
-use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, TryLockError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
+use std::{fmt, mem};
 
-use super::buffer::Lease;
 use super::handover::Handover;
+use super::lease::Lease;
 use super::operation::Single;
 use super::owned::Hold;
 use super::queue::{Entry, Leases, Queue};
 use super::{Backlogs, Buffer, Npu, Operation, Owned, Slice, host_task, lock, pump};
 use crate::diagnostics::{LONG_WAIT, TaskRecord, Waiting};
 use crate::{
-    CountCondition, CountUpdate, CountingNotifyId, ErrorKind, EventId, NotifyId, ReduceOp,
+    CountCondition, CountUpdate, CountingNotifyId, ErrorKind, EventId, HotLock, NotifyId, ReduceOp,
     Reduction, Result, StreamId, Task,
 };
 
@@ -44,13 +44,15 @@ pub(super) struct Shared {
     patience: Option<Duration>,
     /// Where the backlog is listed, if not with the pump.
     pub(super) backlogs: Option<Arc<Backlogs>>,
-    state: Mutex<State>,
+    state: HotLock<State>,
 }
 
 struct State {
     queue: Queue,
     /// Whether the pump knows of a backlog.
     listed: bool,
+    /// Whether a thread has panicked with the queue.
+    is_poisoned: bool,
 }
 
 impl Stream {
@@ -62,9 +64,10 @@ impl Stream {
             lessee: NEXT_LESSEE.fetch_add(1, Ordering::Relaxed),
             patience,
             backlogs: npu.device().backlogs(),
-            state: Mutex::new(State {
+            state: HotLock::new(State {
                 queue: Queue::new(Arc::clone(npu.device()), id),
                 listed: false,
+                is_poisoned: false,
             }),
         }));
         pump::watch(&stream.0)?;
@@ -479,12 +482,14 @@ impl Shared {
 
     #[inline]
     pub(super) fn with_queue<T>(self: &Arc<Self>, action: impl FnOnce(&mut Queue) -> T) -> T {
-        self.update(&mut lock(&self.state), action)
+        self.update(&mut self.state.lock(), action)
     }
 
     #[inline]
     fn update<T>(self: &Arc<Self>, state: &mut State, action: impl FnOnce(&mut Queue) -> T) -> T {
+        let was_poisoned = mem::replace(&mut state.is_poisoned, true);
         let result = action(&mut state.queue);
+        state.is_poisoned = was_poisoned;
         if state.listed != state.queue.has_backlog() {
             state.listed = !state.listed;
             pump::set_backlogged(self, state.listed);
@@ -503,20 +508,20 @@ impl Shared {
         poisoned: T,
         action: impl FnOnce(&mut Queue) -> T,
     ) -> Option<T> {
-        match self.state.try_lock() {
-            Ok(mut state) => Some(self.update(&mut state, action)),
-            Err(TryLockError::Poisoned(_)) => Some(poisoned),
-            Err(TryLockError::WouldBlock) => None,
-        }
+        let mut state = self.state.try_lock()?;
+        Some(match state.is_poisoned {
+            true => poisoned,
+            false => self.update(&mut state, action),
+        })
     }
 
     /// Looks for a failure unless another thread has the stream. The queue keeps what is found.
     pub(super) fn try_inspect(self: &Arc<Self>) {
-        if let Ok(mut state) = self.state.try_lock()
-            && state.queue.retired() < state.queue.enqueued()
-        {
-            let _ = self.update(&mut state, Queue::inspect);
-        }
+        self.try_with_queue((), |queue| {
+            if queue.retired() < queue.enqueued() {
+                let _ = queue.inspect();
+            }
+        });
     }
 }
 

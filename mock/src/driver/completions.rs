@@ -144,7 +144,7 @@ impl StreamTable {
         let _reader = lock(&stream.completions.read);
         let id = StreamId(stream.handle.load(Acquire));
         let failure = self.connections.iter().find_map(|(_, slot)| {
-            let mut slot = lock(slot);
+            let mut slot = slot.lock();
             let connection = slot.as_mut()?;
             let (via, ring) = (connection.id, connection.ring()?);
             ring.reclaim(&self.platform.map);

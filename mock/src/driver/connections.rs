@@ -6,8 +6,8 @@ use std::task::Poll;
 
 use jumar_hal::net::Eid;
 use jumar_hal::{
-    ConnectionConfig, ConnectionId, ErrorKind, Exported, JettyConfig, QueuePairConfig, Result,
-    Span, TpHandle, TpQuery, TpReply, TpRequest, Transport, UbPort,
+    ConnectionConfig, ConnectionId, ErrorKind, Exported, HotLock, JettyConfig, QueuePairConfig,
+    Result, Span, TpHandle, TpQuery, TpReply, TpRequest, Transport, UbPort,
 };
 
 use super::control_plane::Ports;
@@ -108,7 +108,7 @@ impl Driver {
             .streams
             .connections
             .get(slot_index(id.0) as usize)
-            .map(lock);
+            .map(HotLock::lock);
         let live = slot
             .as_deref_mut()
             .and_then(Option::as_mut)
@@ -252,7 +252,7 @@ impl Transport for Driver {
                 Err(error) => return self.give_back(undo).and(Err(error)),
             };
         let (route, [a, b, c, d]) = wire.record();
-        *lock(&self.streams.connections[slot_index(id.0) as usize]) = Some(Connection {
+        *self.streams.connections[slot_index(id.0) as usize].lock() = Some(Connection {
             id,
             peer: None,
             wire,
@@ -317,7 +317,7 @@ impl Transport for Driver {
     unsafe fn destroy_connection(&self, id: ConnectionId) -> Result<()> {
         let index = slot_index(id.0);
         let slot = self.streams.connections.get(index as usize);
-        let removed = slot.and_then(|slot| lock(slot).take_if(|connection| connection.id == id));
+        let removed = slot.and_then(|slot| slot.lock().take_if(|connection| connection.id == id));
         let mut connection = removed.ok_or_else(|| self.bad_handle("connection", id.0))?;
         lock(&self.owned).free_connections.push(index);
         let drained = connection

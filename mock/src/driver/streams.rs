@@ -1,13 +1,14 @@
 //! The HAL's streams, each on one submission queue.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use jumar_hal::diagnostics::{LONG_WAIT, Watch};
 use jumar_hal::{
-    Backlogs, ErrorKind, EventId, HostFunction, HostFunctionId, Result, StreamId, Streams, Task,
+    Backlogs, ErrorKind, EventId, HostFunction, HostFunctionId, HotLock, Result, StreamId, Streams,
+    Task,
 };
 use jumar_tables::registers::{self, QueueRegister};
 use jumar_tables::stars::Op;
@@ -29,7 +30,7 @@ pub(super) struct StreamTable {
     pub(super) platform: Arc<Platform>,
     pub(super) device: u32,
     pub(super) slots: boxcar::Vec<Stream>,
-    pub(super) connections: boxcar::Vec<Mutex<Option<Connection>>>,
+    pub(super) connections: boxcar::Vec<HotLock<Option<Connection>>>,
     pub(super) is_closed: AtomicBool,
 }
 
@@ -41,7 +42,7 @@ pub(super) struct Stream {
     engine: AtomicU32,
     /// A [`Position`].
     position: AtomicU64,
-    submitter: Mutex<Submitter>,
+    submitter: HotLock<Submitter>,
     pub(super) completions: Completions,
     pub(super) host_tasks: HostTasks,
 }
@@ -150,7 +151,7 @@ impl Driver {
         write: impl FnOnce(&mut Writer<'_>) -> Result<usize>,
     ) -> Result<usize> {
         let stream = self.stream(id)?;
-        let mut submitter = lock(&stream.submitter);
+        let mut submitter = stream.submitter.lock();
         // Another thread may have destroyed it before the lock was ours.
         self.check_live(stream, id)?;
         self.streams.check_health(stream)?;
@@ -191,7 +192,7 @@ impl Streams for Driver {
                 None => self.streams.slots.push(Stream::default()),
             };
         };
-        let mut submitter = lock(&stream.submitter);
+        let mut submitter = stream.submitter.lock();
         submitter.generation = submitter.generation.wrapping_add(1);
         stream.engine.store(engine.0, Relaxed);
         stream.set_position(Position { tasks: 0, tail: 0 });
@@ -206,14 +207,14 @@ impl Streams for Driver {
     fn destroy_stream(&self, id: StreamId) -> Result<()> {
         let (firmware, map) = (&self.platform.firmware, &self.platform.map);
         let stream = self.stream(id)?;
-        let mut submitter = lock(&stream.submitter);
+        let mut submitter = stream.submitter.lock();
         self.stream(id)?;
         stream.completions.close(&stream.handle);
         self.streams
             .write_register(queue_id(id), QueueRegister::SqEnable, 0)?;
         map.device(self.device).progress.force(u32::MAX);
         for (_, slot) in &self.streams.connections {
-            if let Some(ring) = lock(slot).as_mut().and_then(Connection::ring) {
+            if let Some(ring) = slot.lock().as_mut().and_then(Connection::ring) {
                 ring.disown(&self.platform, id)?;
             }
         }

@@ -14,6 +14,7 @@ use crate::map::{
 /// From this size on, whole huge pages are worth the memory that they waste.
 const HUGE_FROM: u64 = HUGE_PAGE;
 const PAGE: u64 = 4096;
+const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// The alignment of `len` bytes in the heap, which is also what their size rounds up to.
 fn unit_of(len: u64) -> u64 {
@@ -22,6 +23,11 @@ fn unit_of(len: u64) -> u64 {
         PAGE.. => PAGE,
         _ => 128,
     }
+}
+
+/// What lies before `kind`'s bytes in their backing is less than this.
+fn slack_of(kind: WindowKind) -> u64 {
+    if kind == WindowKind::Ring { PAGE } else { 0 }
 }
 
 /// One more than fits, so that running off the end never meets a neighbour.
@@ -43,7 +49,7 @@ impl Firmware {
         self.charge(device, kind, len)?;
         let allocated = self.take_backing(len, kind).and_then(|backing| {
             let addr = self.open_window(device, kind, len, backing, 0);
-            let addr = addr.inspect_err(|_| self.give_backing(backing, len))?;
+            let addr = addr.inspect_err(|_| self.give_backing(backing, len, kind))?;
             let span = DeviceAddr(addr).span(len);
             self.map.host_allocated(device, kind, span, backing);
             Ok((span, backing))
@@ -74,7 +80,7 @@ impl Firmware {
         }
         self.close_window(device, window, kind)?;
         self.map.host_freed(device, span, backing);
-        self.give_backing(backing, span.len);
+        self.give_backing(backing, span.len, kind);
         self.refund(device, kind, span.len);
         self.count_returned(Resource::Allocation);
         Ok(())
@@ -111,6 +117,7 @@ impl Firmware {
     }
 
     fn take_backing(&self, len: u64, kind: WindowKind) -> Result<u64> {
+        let len = len + slack_of(kind);
         let unit = unit_of(len);
         let size = len.next_multiple_of(unit);
         let mut heap = lock(&self.heap);
@@ -130,7 +137,15 @@ impl Firmware {
         if let Some(bytes) = self.map.bytes(offset, size).filter(|_| is_huge) {
             bytes.use_huge_pages();
         }
-        Ok(offset)
+        // Rings advance in step. If all began on a page, they would share a few sets of the cache.
+        let skew = self
+            .map
+            .header()
+            .next_window
+            .load(Relaxed)
+            .wrapping_mul(GOLDEN)
+            >> 58;
+        Ok(offset + skew * slack_of(kind) / 64)
     }
 
     fn chunks(&self) -> &[AtomicU32] {
@@ -173,10 +188,14 @@ impl Firmware {
         }
     }
 
-    fn give_backing(&self, offset: u64, len: u64) {
+    fn give_backing(&self, offset: u64, len: u64, kind: WindowKind) {
+        let slack = slack_of(kind);
+        let (offset, len) = (offset - offset % slack.max(1), len + slack);
         let unit = unit_of(len);
         let size = len.next_multiple_of(unit);
-        if let Some(bytes) = self.map.bytes(offset, size).filter(|_| unit == HUGE_PAGE) {
+        // What the host has freed must not turn up in a device's memory.
+        let is_wiped = unit == HUGE_PAGE || kind == WindowKind::Pinned;
+        if let Some(bytes) = self.map.bytes(offset, size).filter(|_| is_wiped) {
             bytes.zero();
         }
         lock(&self.heap).give(offset, size);

@@ -99,20 +99,18 @@ impl Map {
     /// Claims a ready engine for this process.
     #[inline]
     pub(crate) fn claim_ready(&self, from: EngineId) -> Option<EngineId> {
-        self.claim_ready_on(from, |_| true)
+        self.claim_ready_if(from, |_| true)
     }
 
-    /// The same, on the devices that are wanted.
+    /// The same, among those that are wanted.
     #[inline]
-    pub(crate) fn claim_ready_on(
+    pub(crate) fn claim_ready_if(
         &self,
         from: EngineId,
-        is_wanted: impl Fn(u32) -> bool,
+        is_wanted: impl Fn(&Engine) -> bool,
     ) -> Option<EngineId> {
         let id = self.find_ready(from, |engine| {
-            is_wanted(engine.device.load(Relaxed))
-                && !engine.is_claimed()
-                && engine.try_claim(self.own)
+            is_wanted(engine) && !engine.is_claimed() && engine.try_claim(self.own)
         })?;
         self.header().ready[id.0 as usize / 64].fetch_and(!(1 << (id.0 % 64)), SeqCst);
         Some(id)

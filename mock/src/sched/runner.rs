@@ -9,11 +9,23 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Scheduler;
-use crate::map::EngineId;
+use crate::host::monotonic_ns;
+use crate::map::{Engine, EngineId};
 use crate::model;
 
 /// How long a thread leaves a ready engine to the thread whose device it is on.
 const PATIENCE_NS: u64 = 4_000;
+/// For so long after long work an engine is likely to do more.
+const HEAVY_FOR_NS: u64 = 50_000_000;
+
+/// Which of the others' engines a thread takes, where none of its own is ready.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Greed {
+    None,
+    /// Those that have done no long work since this time.
+    Light(u64),
+    All,
+}
 
 /// What running one engine came to.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,6 +40,8 @@ pub(super) enum Ran {
 pub(super) enum Role {
     /// A caller that waits for this device.
     Caller(u32),
+    /// The same, in a process that has no other device.
+    Loner(u32),
     /// The nth of the workers that help, from 1.
     Helper(u32),
 }
@@ -36,8 +50,7 @@ pub(super) struct Runner {
     role: Role,
     /// Where the search for a ready engine starts.
     cursor: EngineId,
-    /// Whether it takes the others' engines too, where none of its own is ready.
-    is_greedy: bool,
+    greed: Greed,
     /// Since when it has had nothing of its own, or 0.
     idle_since_ns: u64,
 }
@@ -48,7 +61,7 @@ impl Runner {
         Self {
             role,
             cursor,
-            is_greedy: false,
+            greed: Greed::None,
             idle_since_ns: 0,
         }
     }
@@ -56,7 +69,7 @@ impl Runner {
     /// One that takes any engine from the start.
     pub(super) fn greedy() -> Self {
         let mut runner = Self::new(Role::Helper(0), EngineId(0));
-        runner.is_greedy = true;
+        runner.greed = Greed::All;
         runner
     }
 
@@ -65,16 +78,23 @@ impl Runner {
         if self.idle_since_ns == 0 {
             self.idle_since_ns = now_ns;
         }
-        now_ns - self.idle_since_ns >= PATIENCE_NS && self.turn_greedy()
+        let is_spent = self.greed == Greed::None && now_ns - self.idle_since_ns >= PATIENCE_NS;
+        if is_spent {
+            self.greed = match self.role {
+                Role::Loner(_) => Greed::Light(now_ns.saturating_sub(HEAVY_FOR_NS)),
+                _ => Greed::All,
+            };
+        }
+        is_spent
     }
 
     /// Returns whether that is news.
     pub(super) fn turn_greedy(&mut self) -> bool {
-        !std::mem::replace(&mut self.is_greedy, true)
+        std::mem::replace(&mut self.greed, Greed::All) != Greed::All
     }
 
     pub(super) fn regain_patience(&mut self) {
-        (self.is_greedy, self.idle_since_ns) = (false, 0);
+        (self.greed, self.idle_since_ns) = (Greed::None, 0);
     }
 }
 
@@ -90,7 +110,11 @@ impl Scheduler {
             return Ran::Nothing;
         };
         let is_long = model::run(&self.map, id, &|| self.ask_for_help());
-        let device = self.map.engine(id).device.load(Relaxed);
+        let engine = self.map.engine(id);
+        if is_long {
+            engine.long_work_ns.store(monotonic_ns(), Relaxed);
+        }
+        let device = engine.device.load(Relaxed);
         self.map.end_run(id);
         (runner.cursor.0, runner.idle_since_ns) = (id.0 + 1, 0);
         if is_long {
@@ -104,9 +128,7 @@ impl Scheduler {
     #[inline]
     fn devices_of(&self, role: Role) -> Option<Range<u32>> {
         let place = match role {
-            Role::Caller(device) if self.stalls.has_one_device() => {
-                return Some(device..device + 1);
-            }
+            Role::Loner(device) => return Some(device..device + 1),
             Role::Caller(_) => 0,
             Role::Helper(place) => place,
         };
@@ -116,14 +138,17 @@ impl Scheduler {
     }
 
     fn claim_preferring(&self, own: Range<u32>, runner: &Runner) -> Option<EngineId> {
-        let is_own = |device| {
+        let is_own = |engine: &Engine| {
+            let device = engine.device.load(Relaxed);
             own.contains(&device) || matches!(runner.role, Role::Caller(it) if it == device)
         };
-        let claimed = self.map.claim_ready_on(runner.cursor, is_own);
-        claimed.or_else(|| {
-            runner
-                .is_greedy
-                .then(|| self.map.claim_ready(runner.cursor))?
+        let (map, cursor) = (&self.map, runner.cursor);
+        (map.claim_ready_if(cursor, is_own)).or_else(|| match runner.greed {
+            Greed::None => None,
+            Greed::Light(since_ns) => {
+                map.claim_ready_if(cursor, |it| it.long_work_ns.load(Relaxed) <= since_ns)
+            }
+            Greed::All => map.claim_ready(cursor),
         })
     }
 

@@ -34,7 +34,11 @@ impl Scheduler {
         }
         let timeout_ns = u64::try_from(timeout.as_nanos()).unwrap_or(u64::MAX);
         let device = self.map.engine(first).device.load(Relaxed);
-        let (mut runner, mut runs) = (Runner::new(Role::Caller(device), first), 0u32);
+        let role = match self.stalls.has_one_device() {
+            true => Role::Loner(device),
+            false => Role::Caller(device),
+        };
+        let (mut runner, mut runs) = (Runner::new(role, first), 0u32);
         let mut deadline_ns = None;
         let mut idleness = Idleness::default();
         // An engine that is ready has moved nothing yet, as a rule.

@@ -193,3 +193,17 @@ fn a_caller_that_never_waits_does_not_pile_up_finished_work() -> Result<()> {
     assert!(machine.usage().allocations < 5000, "{:?}", machine.usage());
     Ok(())
 }
+
+#[test]
+fn a_lease_keeps_a_dropped_buffer_until_its_stream_has_finished() -> Result<()> {
+    let (machine, npu) = one_npu()?;
+    let (stream, to) = (npu.stream()?, npu.upload(&[0u8])?);
+    let before = machine.usage().allocations;
+    let from = npu.upload(&[1u8])?;
+    (0..2).try_for_each(|_| stream.copy(&from, &to))?;
+    drop(from);
+    assert_eq!(machine.usage().allocations, before + 1);
+    stream.synchronize()?;
+    assert_eq!(machine.usage().allocations, before);
+    Ok(())
+}

@@ -99,14 +99,17 @@ impl Communicator {
         }
         let sorted = arguments::check_blocks(member, [send, recv])?;
         let signature = Signature::without_counts(Collective::AllToAllV, send.data.dtype());
-        lock(&self.calls).enqueue_unplanned(stream, |number, earlier| {
-            let legs = sorted.remote.iter();
-            let legs = legs.map(|block| Leg::new(Series::AllToAllV, number, block));
-            let mut pairs = lock(&self.pairs);
-            let batch = pairs.batch(member, Some(signature), legs.collect(), &sorted, stream)?;
-            let buffers = [send.data.buffer(), recv.data.buffer()];
-            enqueue(member, batch, number, &[earlier], buffers, stream)
-        })
+        self.calls
+            .lock()
+            .enqueue_unplanned(stream, |number, earlier| {
+                let legs = sorted.remote.iter();
+                let legs = legs.map(|block| Leg::new(Series::AllToAllV, number, block));
+                let mut pairs = lock(&self.pairs);
+                let batch =
+                    pairs.batch(member, Some(signature), legs.collect(), &sorted, stream)?;
+                let buffers = [send.data.buffer(), recv.data.buffer()];
+                enqueue(member, batch, number, &[earlier], buffers, stream)
+            })
     }
 }
 
