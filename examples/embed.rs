@@ -22,6 +22,7 @@ const COUNT: usize = 4096;
 const BYTES: u64 = (COUNT * size_of::<f32>()) as u64;
 const HOST_TO_DEVICE: u32 = 1;
 const DEVICE_TO_HOST: u32 = 2;
+const STOP_ON_FAILURE: u64 = 1;
 const TIMEOUT_MS: i32 = 120_000;
 
 /// Calls a function of the vendor's by name, and turns its code into an error.
@@ -86,6 +87,8 @@ fn be_a_rank(
     unsafe {
         acl!(library, aclrtSetDevice(rank as i32 => i32));
         acl!(library, aclrtCreateStreamWithConfig(&mut stream => *mut Handle, 0 => u32, 0 => u32));
+        // Or the tasks behind a wait that timed out would run, and give a peer wrong data.
+        acl!(library, aclrtSetStreamFailureMode(stream => Handle, STOP_ON_FAILURE => u64));
         acl!(library, aclrtMalloc(&mut memory => *mut Handle, BYTES => u64, 0 => u32));
         acl!(library, aclrtMallocHost(&mut pinned => *mut Handle, BYTES => u64));
         ptr::copy_nonoverlapping(input.as_ptr(), pinned.cast(), COUNT);

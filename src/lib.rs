@@ -59,6 +59,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[doc = include_str!("../docs/ccu-kernels.md")]
 #[doc = include_str!("../docs/communicator.md")]
 #[doc = include_str!("../docs/failures.md")]
+#[doc = include_str!("../docs/hal.md")]
 #[doc = include_str!("../docs/pairs-and-groups.md")]
 #[doc = include_str!("../docs/plans.md")]
 struct Manual;

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::task::Poll;
+use std::time::Duration;
 
 use jumar_hal::ccu::{Channel, Resource, Share};
 use jumar_hal::{ConnectionId, Exported, StreamRef};
@@ -32,6 +33,7 @@ pub struct Mesh {
     /// For die 1.
     side_stream: Option<Stream>,
     last_stream: Option<StreamRef>,
+    timeout_s: Option<u16>,
 }
 
 #[derive(Debug)]
@@ -101,6 +103,7 @@ impl Reservation {
             residents: Residents::default(),
             side_stream: None,
             last_stream: None,
+            timeout_s: None,
         })
     }
 }
@@ -122,7 +125,8 @@ impl Mesh {
         Reservation::new(npu, shape, loops)?.into_mesh(via)
     }
 
-    /// Reserves and connects the meshes of all ranks, whose devices this process has.
+    /// Reserves and connects the meshes of all ranks, whose devices this process has. Only on the
+    /// mock: the vendor backend needs [`reserve_with`](Self::reserve_with).
     pub fn of_all(npus: &[Npu], dims: &[usize]) -> Result<Vec<Self>> {
         let (ranks, given) = (Shape::new(0, dims)?.ranks(), npus.len());
         if given != ranks {
@@ -140,7 +144,6 @@ impl Mesh {
     }
 
     /// Connects the meshes of all ranks to each other.
-    #[doc(hidden)]
     pub fn connect_all(meshes: &mut [Self]) -> Result<()> {
         let mut mail = HashMap::new();
         for _ in [Stage::Offered, Stage::Connected, Stage::Ready] {
@@ -191,6 +194,12 @@ impl Mesh {
                 let far = tie
                     .channel
                     .connect(&Exported(open(&message, theirs)?.to_vec()))?;
+                let is_whole = |&(one, count): &(Resource, usize)| far.ids(one).len() == count;
+                if !needs(*loops)?.iter().all(is_whole) {
+                    return Err(invalid(format_args!(
+                        "the share that rank {peer} names is not one of {loops} loops"
+                    )));
+                }
                 dies[usize::from(tie.die)].doors[tie.position] = Door::new(|one| far.ids(one));
                 send(peer, READY, ours.to_vec());
                 tie.stage = Stage::Connected;
@@ -255,12 +264,21 @@ impl Mesh {
             .place(program.id, program.instructions(), space))
     }
 
+    /// How long each later launch may take before it faults, in whole seconds up to 65535. At first
+    /// that is 1836 s.
+    pub fn set_timeout(&mut self, timeout: Duration) {
+        self.timeout_s = Some(timeout.as_secs_f64().ceil().max(1.0) as u16);
+    }
+
     /// Enqueues `runs` of `program` behind the mesh's earlier ones, and loads it first if need be.
-    /// Die 1 runs on a stream of the mesh's own, which `stream` waits for.
+    /// On a grid each die needs as many runs. Die 1's go on a stream of the mesh's own, in step with
+    /// `stream`.
     ///
     /// # Safety
     /// All ranks launch kernels that match, in the same order. All memory that those reach stays
-    /// alive, and free of races, until the streams have finished or the meshes are dropped.
+    /// alive, and free of races, until the streams have finished or the meshes are dropped. Nobody
+    /// loads other code over the program through [`shares`](Self::shares), and if
+    /// [`place`](Self::place) has called it new, it has been loaded.
     pub unsafe fn launch(
         &mut self,
         stream: &Stream,
@@ -274,7 +292,7 @@ impl Mesh {
     }
 
     /// Waits for all launches so far. Unlike the stream's, its error is die 1's if that came first.
-    pub fn synchronize(&self, stream: &Stream, timeout: std::time::Duration) -> Result<()> {
+    pub fn synchronize(&self, stream: &Stream, timeout: Duration) -> Result<()> {
         let side_error = || self.side_stream.as_ref()?.is_idle().err();
         (stream.synchronize_timeout(timeout)).map_err(|error| side_error().unwrap_or(error))
     }
@@ -282,8 +300,17 @@ impl Mesh {
     /// # Safety
     /// As for [`launch`](Self::launch).
     unsafe fn enqueue(&mut self, stream: &Stream, program: &Program, runs: &[Run]) -> Result<()> {
+        let [first, second] = [0, 1].map(|die| runs.iter().filter(|run| run.die == die).count());
+        if self.layout.shape.is_grid() && first != second {
+            return Err(invalid(format_args!(
+                "on a grid the dies meet in every run, but die 0 has {first} and die 1 has {second}"
+            )));
+        }
         let (place, is_new) = self.place(program)?;
-        let launches = program.launches(place, self.token, runs)?;
+        let mut launches = program.launches(place, self.token, runs)?;
+        for launch in &mut launches {
+            launch.timeout_s = self.timeout_s.unwrap_or(launch.timeout_s);
+        }
         if self.layout.shape.is_grid() && self.side_stream.is_none() {
             self.side_stream = Some(self.shares[0].npu().stream()?);
         }
@@ -291,6 +318,10 @@ impl Mesh {
             stream.follow(last, jumar_hal::DEFAULT_TIMEOUT)?;
         }
         self.last_stream = Some(stream.downgrade());
+        if let Some(side) = &self.side_stream {
+            // Earlier work may fill die 1's inbox.
+            side.follow(&stream.downgrade(), jumar_hal::DEFAULT_TIMEOUT)?;
+        }
         for (share, stream) in self
             .shares
             .iter()

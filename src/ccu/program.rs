@@ -122,6 +122,21 @@ impl Program {
         Ok(launches)
     }
 
+    /// The rank that the instruction with this id reaches, if that is another.
+    pub(crate) fn peer_at(&self, die: u8, place: Place, id: u16) -> Option<usize> {
+        let index = id.checked_sub(self.first(die, place).ok()?)?;
+        let channel = match *self.die(die).ok()?.instructions.get(usize::from(index))? {
+            Instruction::Transfer(transfer) => transfer.channel,
+            Instruction::SyncFlags { channel, .. }
+            | Instruction::SyncGsa { channel, .. }
+            | Instruction::SyncXn { channel, .. } => channel,
+            _ => return None,
+        };
+        let (shape, own) = (self.layout.shape, &self.layout.dies[usize::from(die)]);
+        let position = shape.others(die).find(|&it| own.channel(it) == channel)?;
+        Some(shape.rank_at(die, position))
+    }
+
     /// For each die: the resources, the arguments and launches of `runs`, and the instructions.
     pub fn listing(&self, runs: &[Run]) -> Result<String> {
         let mut text = String::new();

@@ -26,6 +26,7 @@ mod witness;
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use jumar_hal::{Buffer, Error, HotLock, Npu, Result};
 
@@ -105,6 +106,18 @@ impl Communicator {
     /// skips the staging area, and must then use the same windows and offsets on every rank.
     pub fn register(&self, buffer: Buffer) -> Result<Window> {
         Window::open(&self.member, &self.calls, buffer)
+    }
+
+    /// Blocks until all ranks have joined, one has failed, or `timeout` has passed. The first call
+    /// tells which.
+    #[doc(hidden)]
+    pub fn wait_for_all(&self, timeout: Duration) {
+        let (member, started) = (&self.member, Instant::now());
+        let have_all =
+            || member.poll_joined().is_ready() && member.bootstrap.absent(0).1.is_empty();
+        while !have_all() && member.failure().is_none() && started.elapsed() < timeout {
+            std::thread::sleep(Duration::from_micros(200));
+        }
     }
 
     /// How many calls this rank has enqueued.

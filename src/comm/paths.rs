@@ -17,18 +17,30 @@ const UB: &[LinkProtocol] = &[
     LinkProtocol::Uboe,
 ];
 
+const CPU_SLOTS: u32 = 4096;
+/// UB counts its depth in the largest requests.
+const SLOTS_PER_DEPTH: u32 = 4;
+
 pub(super) fn has_ub(link: &Link) -> bool {
     link.is_usable() && UB.iter().any(|&one| link.protocols.contains(one))
 }
 
 pub(super) fn choose(member: &Member, transport: Transport, peer: Rank) -> Result<Path> {
     let capabilities = &member.npu.info().capabilities;
-    between(
-        &member.topology,
-        capabilities,
-        transport,
-        [member.rank as usize, peer as usize],
-    )
+    let ends = [member.rank as usize, peer as usize];
+    let path = between(&member.topology, capabilities, transport, ends)?;
+    // A CPU goes round every ring of every rank, so together they had better stay in its cache.
+    let slots = (CPU_SLOTS / member.terms.ranks)
+        .next_power_of_two()
+        .clamp(64, 512);
+    Ok(match (path, member.terms.costs.shared_cores) {
+        (Path::Ub(context), Some(_)) => Path::Ub(context.with_depth(slots / SLOTS_PER_DEPTH)),
+        (Path::Roce(mut config), Some(_)) => {
+            config.depth = Some(slots);
+            Path::Roce(config)
+        }
+        (path, _) => path,
+    })
 }
 
 /// Refuses a forced transport that some link of `rank` lacks, before any call meets that link.

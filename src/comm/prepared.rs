@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Poll, ready};
 use std::time::Duration;
 
-use jumar_hal::diagnostics::{Awaited, Trail};
+use jumar_hal::diagnostics::{Awaited, Party, Trail};
 use jumar_hal::{Error, ErrorKind, Operation, Result, Task};
 
 use super::Engine;
@@ -192,7 +192,19 @@ impl Operation for Prepared {
         let via = reported.or(task.and_then(Task::connection));
         let is_read = matches!(task, Some(Task::Read { .. }));
         let way = if is_read { ", reading" } else { "" };
-        match via.and_then(|via| lock(&member.links).peer_of(via)) {
+        let peer = via.and_then(|via| lock(&member.links).peer_of(via));
+        let awaited = task.filter(|task| matches!(task, Task::Wait { .. }));
+        if let Some((peer, _)) = awaited
+            .filter(|_| peer.is_none())
+            .and_then(|it| member.peer(it))
+        {
+            let wait = format_args!("{title}: rank {rank} waited for rank {peer}");
+            return error.context(wait).with_rank(rank).with_peer(peer as usize);
+        }
+        match peer.or_else(|| {
+            self.launches()?
+                .peer_in(member.ccu.as_ref()?, error.fault()?.status)
+        }) {
             Some(peer) => {
                 let ports = member.ports_to(peer);
                 let link = format_args!("{title}: rank {rank} to rank {peer}{ports}{way}");

@@ -2,6 +2,7 @@
 
 use jumar_hal::{Error, ErrorKind, Result};
 
+use super::bootstrap::Group;
 use super::{Communicator, Config};
 use crate::algorithms::Wanted;
 use crate::plan::Rank;
@@ -28,6 +29,12 @@ impl Communicator {
 
     /// As [`subgroup`](Self::subgroup), with settings of its own.
     pub fn subgroup_with(&self, ranks: &[usize], config: &Config) -> Result<Self> {
+        self.tagged_subgroup(ranks, config, 0)
+    }
+
+    /// The same, but only groups of one `tag` are matched.
+    #[doc(hidden)]
+    pub fn tagged_subgroup(&self, ranks: &[usize], config: &Config, tag: u64) -> Result<Self> {
         let (member, own) = (&self.member, self.rank());
         let topology = member.topology.subset(ranks);
         let topology = topology.map_err(|error| Error::from(error).context("subgroup"))?;
@@ -37,7 +44,7 @@ impl Communicator {
             ))
         })?;
         let members = ranks.iter().map(|&rank| rank as Rank).collect();
-        let rendezvous = member.bootstrap.subgroup(members);
+        let rendezvous = member.bootstrap.subgroup(Group { members, tag });
         Self::join(&member.npu, &topology, &rendezvous, rank, config)
     }
 }

@@ -338,6 +338,65 @@ static void haste(void) {
     OK(aclrtFree(data));
 }
 
+/* Rank 0 reads while its call still waits for rank 1, so no engine has run yet. */
+static void early(void) {
+    int32_t value = 1, *data = allocate(8);
+    join();
+    upload(data, &value, 4);
+    upload(data + 1, &value, 4);
+    if (rank == 1) meet();
+    OK(HcclAllReduce(data, data + 1, 1, I32, SUM, comm, stream));
+    if (rank == 0) {
+        download(&value, data, 4);
+        CHECK(aclrtMemcpy(&value, 4, data + 1, 4, ACL_MEMCPY_DEVICE_TO_HOST) != 0);
+        meet();
+    }
+    aclrtSynchronizeStream(stream);
+    aclrtFree(data);
+}
+
+/* Odd ranks make two sub-communicators in the other order, and use them in the other in a group. */
+static void twins(void) {
+    HcclComm parts[2];
+    HcclCommConfig config;
+    uint32_t all[] = {0, 1};
+    int32_t values[] = {1 + rank, 100 + 100 * rank}, *data = allocate(8);
+    join();
+    HcclCommConfigInit(&config);
+    for (int i = 0; i < 2; i++)
+        OK(HcclCreateSubCommConfig(&comm, 2, all, 1 + (i ^ rank), rank, &config, &parts[i ^ rank]));
+    upload(data, values, 8);
+    for (int i = 0; i < 2; i++) OK(HcclAllReduce(data + i, data + i, 1, I32, SUM, parts[i], stream));
+    OK(aclrtSynchronizeStream(stream));
+    download(values, data, 8);
+    CHECK(values[0] == 3 && values[1] == 300);
+
+    OK(HcclGroupStart());
+    OK(HcclSend(data + rank, 1, I32, !rank, parts[rank], stream));
+    OK(HcclRecv(data + !rank, 1, I32, !rank, parts[!rank], stream));
+    OK(HcclGroupEnd() ?: aclrtSynchronizeStream(stream));
+    OK(HcclCommDestroy(parts[0]) ?: HcclCommDestroy(parts[1]) ?: aclrtFree(data));
+}
+
+/* Each wait behind a reset needs a record of its own. */
+static void resets(void) {
+    aclrtEvent gate;
+    aclrtStream second;
+    OK(aclrtCreateStream(&second) ?: aclrtCreateEventWithFlag(&gate, ACL_EVENT_SYNC));
+    for (int i = 0; i < 2; i++) OK(aclrtStreamWaitEvent(stream, gate) ?: aclrtResetEvent(gate, stream));
+    OK(aclrtRecordEvent(gate, second) ?: aclrtSynchronizeStream(second));
+    EXPECT(ACL_ERROR_RT_STREAM_SYNC_TIMEOUT, aclrtSynchronizeStreamWithTimeout(stream, 20));
+    OK(aclrtRecordEvent(gate, second) ?: aclrtSynchronizeStream(stream));
+    OK(aclrtDestroyEvent(gate) ?: aclrtDestroyStream(second));
+}
+
+/* A rank ends as soon as it has joined. */
+static void bolt(void) {
+    join();
+    if (rank == 1) _exit(0);
+    CHECK(HcclBarrier(comm, stream) ?: aclrtSynchronizeStream(stream));
+}
+
 static void works(void) { join(), check_works(comm); }
 
 /* The first process dies while the ranks that it forked live on. */
@@ -355,7 +414,7 @@ int main(int argc, char **argv) {
 #define CASE(name) if (IS(argv[1], #name)) return run_ranks(argv[2], name);
     CASE(arguments) CASE(types) CASE(configs) CASE(alone) CASE(events) CASE(timing) CASE(works)
     CASE(disagreement) CASE(lateness) CASE(death) CASE(absence) CASE(clashes) CASE(orphans)
-    CASE(sorted) CASE(haste)
+    CASE(sorted) CASE(haste) CASE(early) CASE(twins) CASE(resets) CASE(bolt)
     CASE(freed) CASE(cycle)
     return 2;
 }

@@ -416,6 +416,8 @@ fn a_kernel_that_hangs_or_is_aborted_ends_on_all_ranks_and_leaks_nothing() {
         if aborts {
             ranks[3].comm.abort("enough");
         }
+        // It tells the mock that no more calls will come, whatever other tests' threads do.
+        assert_error(cluster.run(|_| Ok(())), kind, words);
         for rank in &ranks[..3] {
             let waited = rank.stream.synchronize_timeout(Duration::from_secs(20));
             assert_eq!(assert_error(waited, kind, words).rank(), Some(3));

@@ -31,6 +31,9 @@ fn cluster_over(path: &str, mode: Mode, algorithm: &str) -> Cluster {
     };
     let config = config(|config| {
         (config.algorithm, config.staging_bytes) = (Some(algorithm.into()), Some(4096));
+        if path == "ccu" {
+            config.engine = jumar::Engine::Ccu;
+        }
         config.transport = if path == "ub" {
             Transport::Ub
         } else {
@@ -245,6 +248,23 @@ fn a_history_has_the_latest_tasks_and_keeps_nothing_alive() {
     } = machine.usage();
     assert_eq!([notifies, regions, jetties], [0; 3]);
     assert_eq!(streams[1].history().len(), HISTORY_TASKS);
+}
+
+#[test]
+fn a_kernels_failed_link_is_named_by_both_its_ranks() {
+    for mode in [Mode::Fast, Mode::sim(1)] {
+        let cluster = cluster_over("ccu", mode, "auto");
+        let fault = "error-cqe:from=1,to=2,nth=1".parse().unwrap();
+        cluster.machine().inject(fault).unwrap();
+        let trial = Trial::new(
+            &Case::new(jumar::Collective::AllReduce, 256),
+            cluster.ranks(),
+        );
+        let error = call_all(&cluster, &trial).unwrap();
+        let mut ends = [error.rank(), error.peer()];
+        ends.sort();
+        assert_eq!(ends, [Some(1), Some(2)], "{error}");
+    }
 }
 
 /// One random fault, and random calls until it has fired. Returns how it ended.

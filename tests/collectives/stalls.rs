@@ -194,3 +194,35 @@ fn a_slow_rank_is_waited_for() {
     };
     thread::scope(|scope| clusters(2).map(|cluster| drop(scope.spawn(move || check(cluster)))));
 }
+
+#[test]
+fn a_rank_that_waits_for_another_machine_is_waited_for() -> Result<()> {
+    let (cluster, other) = (Cluster::new(2)?, Cluster::new(1)?);
+    let finish = |rank: &Rank| sum(rank, &rank.comm).and_then(|()| rank.stream.synchronize());
+    thread::scope(|scope| {
+        let late = scope.spawn(|| {
+            let elsewhere = &other.ranks()[0].stream;
+            elsewhere.run_on_host(|| thread::sleep(LATE))?;
+            elsewhere.synchronize()?;
+            finish(&cluster.ranks()[1])
+        });
+        finish(&cluster.ranks()[0]).and(late.join().unwrap())
+    })
+}
+
+#[test]
+fn a_cycle_through_a_subgroup_is_told_by_devices() -> Result<()> {
+    let cluster = Cluster::new(8)?;
+    let group = |rank: &Rank| (rank.id >= 4).then(|| rank.comm.subgroup(&[4, 5, 6, 7]));
+    let groups = cluster.run(|rank| group(rank).transpose())?;
+    let outcome = cluster.run(|rank| {
+        let own = groups[rank.id].iter().filter(|_| rank.id != 5);
+        own.chain([&rank.comm]).try_for_each(|comm| sum(rank, comm))
+    });
+    let lines = [
+        "devices 0-3, 5 -> devices 4, 6-7 -> ",
+        "for rank 1 (device 5)",
+    ];
+    assert_stall(outcome, 5, &lines);
+    Ok(())
+}

@@ -112,16 +112,33 @@ fn hccl_header_check(rows: &[[&str; 3]], exported: &BTreeSet<String>) -> String 
 }
 
 #[test]
-fn hccls_headers_agree_with_its_table_as_c_and_as_cpp() {
+#[ignore = "needs a C++ compiler"]
+fn the_headers_agree_with_the_tables_as_cpp() {
+    let include = format!("-I{}", HOME.join("include").display());
+    for source in [
+        hccl_header_check(&tables::hccl_rows(), &exported()),
+        header_check(
+            &tables::functions(),
+            &tables::structs(),
+            &declared_constants(),
+        ),
+    ] {
+        let program = Program::build("c++", &[&include, "-x", "c++"], &source);
+        program
+            .unwrap_or_else(|errors| panic!("{errors}"))
+            .run("", "")
+            .expect(0);
+    }
+}
+
+#[test]
+fn hccls_headers_agree_with_its_table() {
     let (include, exported) = (format!("-I{}", HOME.join("include").display()), exported());
     let builds = |compiler, language, rows: &[[&str; 3]]| {
         let source = hccl_header_check(rows, &exported);
         Program::build(compiler, &[&include, "-x", language], &source).map(drop)
     };
-    for (compiler, language) in [("cc", "c"), ("c++", "c++")] {
-        builds(compiler, language, &tables::hccl_rows())
-            .unwrap_or_else(|errors| panic!("{errors}"));
-    }
+    builds("cc", "c", &tables::hccl_rows()).unwrap_or_else(|errors| panic!("{errors}"));
     for planted in [
         [
             "field",
@@ -231,7 +248,7 @@ fn declared_constants() -> Vec<[String; 3]> {
 }
 
 #[test]
-fn the_headers_agree_with_the_tables_as_c_and_as_cpp() {
+fn the_headers_agree_with_the_tables() {
     let include = format!("-I{}", HOME.join("include").display());
     let holds = |compiler, language, source: &str| {
         let program = Program::build(compiler, &[&include, "-x", language], source)?;
@@ -245,7 +262,6 @@ fn the_headers_agree_with_the_tables_as_c_and_as_cpp() {
     assert!(constants.len() > 350 && structs.len() > 70);
     let source = header_check(&functions, &structs, &constants);
     holds("cc", "c", &source).unwrap_or_else(|errors| panic!("{errors}"));
-    holds("c++", "c++", &source).unwrap_or_else(|errors| panic!("{errors}"));
 
     functions[0].parameters[0].1 = "*mut char".into();
     assert!(holds("cc", "c", &header_check(&functions, &[], &[])).is_err());

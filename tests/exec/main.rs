@@ -1,4 +1,4 @@
-//! `jumar exec`, and C programs on the drop-in library. They need `cc`, `c++`, `make` and `nm`.
+//! `jumar exec`, and C programs on the drop-in library. Those that need more than `cc` and `nm` are ignored.
 #![cfg(feature = "cli")]
 
 mod bench;
@@ -11,6 +11,7 @@ mod failures;
 mod hccl;
 mod interface;
 mod launched;
+mod manual;
 mod programs;
 mod support;
 mod tables;

@@ -28,7 +28,8 @@ struct Recorder {
 impl Ledger {
     pub fn watch(&self, npu: &Npu) -> Npu {
         let (inner, ledger) = (Arc::clone(npu.device()), self.clone());
-        Npu::new(Arc::new(Recorder { inner, ledger }))
+        // SAFETY: it passes every call on to the mock.
+        unsafe { Npu::new(Arc::new(Recorder { inner, ledger })) }
     }
 
     pub fn open(&self) -> MutexGuard<'_, Open> {

@@ -40,6 +40,11 @@ fn be_a_rank(part: &str) -> Result<()> {
             .try_for_each(|(trial, comm)| trial.enqueue(comm, &stream))?;
         trials[0].check(&stream)
     });
+    if scene == "receive" {
+        // At once, when some processes have yet to hear the verdict.
+        let (again, stream) = (comm.subgroup(&[0, 1, 2, 3])?, npu.stream()?);
+        Trial::new(&again, Collective::AllReduce, 8, false)?.run(&again, &stream)?;
+    }
     let told = outcome.map_err(|error| (error.kind(), error.rank(), error.to_string()));
     eprintln!("ended {told:?} after {:?}", started.elapsed());
     order();

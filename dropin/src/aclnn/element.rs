@@ -59,7 +59,10 @@ impl Element {
             ACL_COMPLEX32 => opaque(4),
             ACL_COMPLEX64 => opaque(8),
             ACL_COMPLEX128 => opaque(16),
-            _ => refuse!(Unsupported, "the mock's kernels have no data type {code}"),
+            _ => refuse!(
+                Code(super::NO_SUCH_FORM),
+                "the mock's kernels have no data type {code}"
+            ),
         })
     }
 
@@ -79,7 +82,10 @@ impl Element {
 
     pub fn check_is_number(self) -> Result<()> {
         if let Self::Opaque { code, .. } = self {
-            refuse!(Unsupported, "the mock only copies data type {code}");
+            refuse!(
+                Code(super::NO_SUCH_FORM),
+                "the mock only copies data type {code}"
+            );
         }
         Ok(())
     }

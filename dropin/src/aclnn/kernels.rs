@@ -127,7 +127,10 @@ pub fn add(
     to: Handle,
 ) -> Result<Vec<Step>> {
     if ![Number::Int(1), Number::Float(1.0)].contains(all.scalars.get(scale)?) {
-        refuse!(Unsupported, "the mock adds only with an alpha of 1");
+        refuse!(
+            Code(super::NO_SUCH_FORM),
+            "the mock adds only with an alpha of 1"
+        );
     }
     all.combine(left, Operator::Add, right, to)
 }
@@ -149,7 +152,7 @@ pub fn divide_rounding(all: &Aclnn, to: Handle, other: Handle, mode: i32) -> Res
         0 => divide(all, to, other),
         1 => all.update(to, Operator::DivideTruncating, other),
         _ => refuse!(
-            Unsupported,
+            Code(super::NO_SUCH_FORM),
             "mode is {mode}, but the mock has only 0 (exact) and 1 (truncate)"
         ),
     }
@@ -167,7 +170,7 @@ pub fn sum(
     let (from, to) = (all.tensor(from)?, all.typed(to, dtype)?);
     if to.count() != 1 || (from.element.is_float() && !to.element.is_float()) {
         refuse!(
-            Unsupported,
+            Code(super::NO_SUCH_FORM),
             "the mock sums only whole tensors, and floats only as floats"
         );
     }
@@ -236,7 +239,7 @@ pub fn pad(
     for (axis, pair) in (0..inner.axes.len()).rev().zip(pairs) {
         let [Ok(before), Ok(after)] = pair.map(u64::try_from) else {
             refuse!(
-                Unsupported,
+                Code(super::NO_SUCH_FORM),
                 "pad is {widths:?}, but the mock cuts nothing off"
             );
         };

@@ -33,3 +33,6 @@ named! {
     operands::TensorList = "tensor list",
     kernels::Executor = "executor",
 }
+
+/// A kernel's "invalid parameter". Of "not supported" `torch_npu` only warns before it carries on.
+const NO_SUCH_FORM: i32 = 161002;

@@ -44,7 +44,10 @@ pub fn create_tensor(
     data: Addr,
 ) -> Result<Handle> {
     if !PLAIN_FORMATS.contains(&format) {
-        refuse!(Unsupported, "the mock's kernels have no format {format}");
+        refuse!(
+            Code(super::NO_SUCH_FORM),
+            "the mock's kernels have no format {format}"
+        );
     }
     let shape = list("viewDims", shape, axes, MAX_AXES)?;
     let strides = list("stride", strides, axes, MAX_AXES)?;

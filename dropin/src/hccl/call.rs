@@ -37,6 +37,7 @@ pub(super) struct Data {
     start: usize,
     end: usize,
     dtype: DataType,
+    is_written: bool,
 }
 
 /// The counts and displacements of a V form.
@@ -121,6 +122,7 @@ impl Call {
             start: addr.0 as usize,
             end: (addr.0 + len) as usize,
             dtype,
+            is_written: false,
         })
     }
 
@@ -181,7 +183,13 @@ impl Target {
         work: impl FnOnce(&Communicator, &Backlog) -> jumar::Result<()>,
     ) -> Result<()> {
         let inner = &self.comm.inner;
-        let outcome = self.stream.backlog().map(|backlog| work(inner, backlog));
+        let outcome = self.stream.backlog().map(|backlog| {
+            let outcome = work(inner, backlog);
+            if let Some(claims) = &backlog.claims {
+                claims.settle(outcome.is_ok().then(|| backlog.stream.mark()));
+            }
+            outcome
+        });
         // Enqueueing may be what has shown that the ranks disagree.
         match inner.failure() {
             Some(cause) => Err(self.comm.explain(cause)),
@@ -196,10 +204,22 @@ impl Data {
             start: 0,
             end: 0,
             dtype,
+            is_written: false,
         }
     }
 
+    pub(super) fn written_if(self, is_written: bool) -> Self {
+        Self { is_written, ..self }
+    }
+
     pub(super) fn on(self, backlog: &Backlog) -> jumar::Result<Slice<'_>> {
+        if let Some(claims) = &backlog.claims {
+            claims.add(self.start as u64..self.end as u64, self.is_written);
+        }
+        self.unclaimed(backlog)
+    }
+
+    fn unclaimed(self, backlog: &Backlog) -> jumar::Result<Slice<'_>> {
         backlog.memory.slice(self.start..self.end)?.cast(self.dtype)
     }
 }
@@ -230,8 +250,15 @@ impl Layout {
         data: Data,
         backlog: &'a Backlog,
     ) -> jumar::Result<jumar::Blocks<'a>> {
+        if let Some(claims) = &backlog.claims {
+            let addr = |at: usize| data.start as u64 + at as u64 * data.dtype.size();
+            let blocks = self.counts.iter().zip(&self.displacements);
+            for (&count, &start) in blocks.filter(|(count, _)| **count > 0) {
+                claims.add(addr(start)..addr(start + count), data.is_written);
+            }
+        }
         Ok(jumar::Blocks::new(
-            data.on(backlog)?,
+            data.unclaimed(backlog)?,
             &self.counts,
             &self.displacements,
         ))

@@ -67,6 +67,7 @@ impl Uniform {
         };
         let send = call.data(send_name, self.send, sent * count, dtype)?;
         let recv = call.data(recv_name, self.recv, received * count, dtype)?;
+        let recv = recv.written_if(!(collective == Broadcast && is_root));
         let what = format_args!("{collective} of {count} {dtype}");
         call.launch(what, move |comm, on| {
             let call = jumar::Call::new(collective, op, root);
@@ -207,7 +208,9 @@ pub fn all_gather_v(
     let (count, dtype) = (check_count("sendCount", count)?, moved(call.chip, dtype)?);
     check_servers(&call)?;
     let send = call.data("sendBuf", send, count, dtype)?;
-    let recv = call.data("recvBuf", recv, layout.extent(), dtype)?;
+    let recv = call
+        .data("recvBuf", recv, layout.extent(), dtype)?
+        .written_if(true);
     call.launch(
         format_args!("all-gather-v of {count} {dtype}"),
         move |comm, on| comm.all_gather_v(send.on(on)?, layout.of(recv, on)?, &on.stream),
@@ -235,7 +238,7 @@ pub fn reduce_scatter_v(
     let (dtype, op) = reduced(call.chip, Collective::ReduceScatterV, dtype, op)?;
     check_servers(&call)?;
     let send = call.data("sendBuf", send, layout.extent(), dtype)?;
-    let recv = call.data("recvBuf", recv, count, dtype)?;
+    let recv = call.data("recvBuf", recv, count, dtype)?.written_if(true);
     call.launch(
         format_args!("reduce-scatter-v of {count} {dtype}"),
         move |comm, on| comm.reduce_scatter_v(layout.of(send, on)?, recv.on(on)?, op, &on.stream),
@@ -296,7 +299,9 @@ fn exchange(
     check_exchange([send, recv], dtypes)?;
     let dtype = moved(call.chip, dtypes[0])?;
     let send = call.data("sendBuf", send, sent.extent(), dtype)?;
-    let recv = call.data("recvBuf", recv, received.extent(), dtype)?;
+    let recv = call
+        .data("recvBuf", recv, received.extent(), dtype)?
+        .written_if(true);
     call.launch(format_args!("all-to-all-v of {dtype}"), move |comm, on| {
         comm.all_to_all_v(sent.of(send, on)?, received.of(recv, on)?, &on.stream)
     })

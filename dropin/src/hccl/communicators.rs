@@ -68,6 +68,8 @@ impl Joining {
             self.name.clone(),
             settings,
         )?;
+        // Only a rank that has its seat is missed when it ends.
+        comm.inner.wait_for_all(settings.connect_timeout);
         self.out
             .set(process.runtime().hccl.comms.add(Arc::new(comm)));
         Ok(())
@@ -92,7 +94,10 @@ fn join(
             "reductions repeat exactly, but their order depends on the size, even if strict",
         );
     }
-    let (npu, config) = (process.device(devices[rank])?.npu, settings.config(process));
+    let (npu, config) = (
+        process.device(devices[rank])?.npu,
+        settings.config(process, &name),
+    );
     let inner = Communicator::join(&npu, &topology, rendezvous, rank, &config);
     Ok(Comm {
         inner: inner.map_err(|error| translate(&error))?,
@@ -371,7 +376,7 @@ pub fn part_of(
     let topology = topology.map_err(|error| parent.explain(error.into()))?;
     let inner = parent
         .inner
-        .subgroup_with(&ranks, &settings.config(process));
+        .tagged_subgroup(&ranks, &settings.config(process, &name), id);
     let part = Comm {
         inner: inner.map_err(|error| parent.explain(error))?,
         name,

@@ -53,7 +53,7 @@ pub(super) fn note(kind: Kind) -> Result<()> {
         Some(held) if held != kind => {
             refuse!(
                 Unsupported,
-                "the group holds {}, so it takes no {}",
+                "the group holds {}, so it takes no {}; call HcclGroupEnd first",
                 held.name(),
                 kind.name()
             )
@@ -99,7 +99,9 @@ pub fn end(process: &Process) -> Result<()> {
     if depth > 0 {
         return Ok(());
     }
-    let group = GROUP.take();
+    let mut group = GROUP.take();
+    // Batches on one stream run in turn, so all ranks need the same order.
+    (group.batches).sort_by(|(a, _), (b, _)| a.comm.name.cmp(&b.comm.name));
     let collectives = group.collectives.into_iter().map(|launch| launch());
     let batches = (group.batches.iter()).map(|(target, items)| transfers::run(target, items));
     (collectives.chain(batches)).fold(join_all(process, group.joinings), Result::and)

@@ -75,7 +75,11 @@ fn translate(error: &jumar::Error) -> Refusal {
 
 impl Comm {
     fn explain(&self, error: jumar::Error) -> Refusal {
-        translate(&error.context(format_args!("communicator {:?}", self.name)))
+        match self.inner.failure() == Some(error.clone()) && error.kind() != ErrorKind::Deadlock {
+            // It names the communicator already.
+            true => translate(&error),
+            false => translate(&error.context(format_args!("communicator {:?}", self.name))),
+        }
     }
 }
 

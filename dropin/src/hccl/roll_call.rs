@@ -5,6 +5,7 @@
 //! number, so two jobs never meet, and only the same user is heard.
 #![allow(unsafe_code)]
 
+use std::collections::HashSet;
 use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 use std::os::linux::net::SocketAddrExt;
@@ -19,10 +20,14 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::settings::Settings;
 use super::translate;
 use crate::abi::constants::*;
+use crate::entry;
 use crate::handles::Handle;
 use crate::process::Process;
 use crate::refusal::{Cause, Refusal, Result, refuse};
+use crate::runtime::backlog::WARN_AFTER;
 
+const LAZY: &str =
+    "under PyTorch a rank joins at its first collective, so it may have skipped that";
 const POLL_PERIOD: Duration = Duration::from_millis(1);
 /// How long a roll call that has failed stays open, so that late ranks hear why.
 const GRACE: Duration = Duration::from_secs(3);
@@ -198,7 +203,12 @@ fn gather(
     listener.set_nonblocking(true).map_err(broken)?;
     let (mut entries, mut expected) = (vec![own], own.ranks());
     let (mut verdict, mut last_came) = (Ok(()), started);
+    let mut has_warned = false;
     while entries.len() < expected && started.elapsed() < timeout {
+        if last_came.elapsed() > WARN_AFTER && !std::mem::replace(&mut has_warned, true) {
+            let who = absentees(&entries, expected).unwrap_or_default();
+            entry::warn(format_args!("still waiting for {who} to join; {LAZY}"));
+        }
         match listener.accept() {
             Ok((line, _)) => {
                 let Ok((guest, entry)) = hear(line) else {
@@ -216,22 +226,21 @@ fn gather(
     }
     verdict?;
     entries.sort_by_key(|entry| entry.rank);
-    let is_absent = |&rank: &usize| {
-        entries
-            .binary_search_by_key(&rank, |it| it.rank as usize)
-            .is_err()
-    };
-    let absent: Vec<_> = (0..expected).filter(is_absent).collect();
-    if !absent.is_empty() {
-        let ranks = if absent.len() == 1 { "rank" } else { "ranks" };
+    if let Some(who) = absentees(&entries, expected) {
         refuse!(
             Code(HCCL_E_TIMEOUT),
-            "EI0015: {ranks} {} of {expected} did not join within {timeout:?}, with the same root \
-             info or rank table",
-            id_ranges(&absent)
+            "EI0015: {who} did not join within {timeout:?}, with the same root info or rank \
+             table; {LAZY}"
         );
     }
     Ok(entries.iter().map(|entry| entry.device as usize).collect())
+}
+
+fn absentees(entries: &[Entry], expected: usize) -> Option<String> {
+    let present: HashSet<_> = entries.iter().map(|entry| entry.rank as usize).collect();
+    let absent = Vec::from_iter((0..expected).filter(|rank| !present.contains(rank)));
+    let ranks = if absent.len() == 1 { "rank" } else { "ranks" };
+    (!absent.is_empty()).then(|| format!("{ranks} {} of {expected}", id_ranges(&absent)))
 }
 
 fn hear(mut line: UnixStream) -> io::Result<(Guest, Entry)> {

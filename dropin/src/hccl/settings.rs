@@ -174,9 +174,9 @@ impl Settings {
         Ok(())
     }
 
-    pub(super) fn config(&self, process: &Process) -> Config {
+    pub(super) fn config(&self, process: &Process, name: &str) -> Config {
         let mut config = Config::default();
-        config.timeout = self.timeout;
+        (config.timeout, config.name) = (self.timeout, Some(name.into()));
         // On a CPU the communicator's own small area is the fastest.
         let is_sim = process.machine.now().is_some();
         config.staging_bytes = is_sim.then_some(u64::from(self.buffer_mb) << 20);

@@ -34,12 +34,14 @@ impl Item {
         Ok(Self {
             is_send,
             peer: call.check_rank("the peer", item.remote_rank)?,
-            data: call.data(
-                if is_send { "sendBuf" } else { "recvBuf" },
-                item.buf,
-                count,
-                dtype,
-            )?,
+            data: call
+                .data(
+                    if is_send { "sendBuf" } else { "recvBuf" },
+                    item.buf,
+                    count,
+                    dtype,
+                )?
+                .written_if(!is_send),
         })
     }
 }

@@ -151,7 +151,8 @@ impl Hccp {
                     if value[0] != 0 {
                         refuse!(Unsupported, "the mock's host can only clear a CKE");
                     }
-                    device.raw.ccu()?.clear_flags(id, cke..cke + 1)?;
+                    // SAFETY: the C caller keeps the ids of its programs apart.
+                    unsafe { device.raw.ccu()?.clear_flags(id, cke..cke + 1) }?;
                 }
             }
             CCU_U_OP_SET_MSID_TOKEN => {
@@ -192,7 +193,8 @@ impl Hccp {
             CCU_U_OP_SET_CHANNEL => {
                 for (index, slot) in entries(asked, SLOT_BYTES as u32, Resource::Channel.count())? {
                     self.check_channel(device, id, &ChannelEntry::decode(&slot))?;
-                    (device.raw).write_ccu_channel(id, index, &slot_to_bytes(&slot))?;
+                    // SAFETY: the C caller keeps its channels apart.
+                    unsafe { (device.raw).write_ccu_channel(id, index, &slot_to_bytes(&slot)) }?;
                 }
             }
             other => refuse!(Unsupported, "the mock's CCU has no command {other}"),
@@ -250,5 +252,6 @@ fn load(process: &Process, device: &Device, die: u8, asked: &ChannelInfoIn) -> R
     let mut code = vec![0; len as usize];
     // SAFETY: the C caller answers for races.
     unsafe { device.raw.read(source.addr, &mut code) }?;
-    Ok((device.raw.ccu()?).load(die, asked.offset_start as u16, &code)?)
+    // SAFETY: the C caller vouches for its programs.
+    Ok(unsafe { (device.raw.ccu()?).load(die, asked.offset_start as u16, &code) }?)
 }

@@ -10,11 +10,19 @@ use std::time::Duration;
 use jumar::hal::{DEFAULT_TIMEOUT, DeviceAddr, NotifyId, Operation, Owned, Task};
 use jumar::{Buffer, Error, ErrorKind, Npu, Result};
 
+use super::claims::Claims;
+use crate::entry;
+
+/// A wait that lasts this long says whom it is for, since its timeout is half an hour.
+pub const WARN_AFTER: Duration = Duration::from_secs(10);
+
 pub struct Backlog {
     pub stream: jumar::Stream,
     /// All addresses of the device. Each stream has its own, so that no lease comes between the
     /// program's streams: it orders them itself.
     pub memory: Buffer,
+    /// Where races are looked for.
+    pub claims: Option<Claims>,
 }
 
 /// Holds any number of streams until another has got somewhere.
@@ -31,11 +39,12 @@ enum Work {
 }
 
 impl Backlog {
-    pub(super) fn new(npu: &Npu) -> Result<Self> {
+    pub(super) fn new(npu: &Npu, finds_races: bool) -> Result<Self> {
         Ok(Self {
             stream: npu.stream()?,
             // SAFETY: the C caller answers for races, and the model refuses what was freed.
             memory: unsafe { npu.borrow(DeviceAddr(0).span(u64::MAX)) },
+            claims: finds_races.then(Claims::default),
         })
     }
 
@@ -62,8 +71,26 @@ impl Backlog {
 
     /// Returns `false` if `timeout` passed first.
     pub(super) fn wait_for(&self, mark: u64, timeout: Duration) -> Result<bool> {
-        match self.stream.synchronize_until(mark, timeout) {
+        let mark = (self.claims.as_ref()).map_or(mark, |_| mark.min(self.stream.mark()));
+        let has_reached = match self.stream.synchronize_until(mark, timeout.min(WARN_AFTER)) {
             // The stream tells whether that was the caller's timeout or a task's.
+            Err(error) if error.kind() == ErrorKind::Timeout => {
+                self.stream.has_reached(mark)? || self.wait_on(mark, timeout, &error)?
+            }
+            waited => waited.map(|()| true)?,
+        };
+        if let Some(claims) = self.claims.as_ref().filter(|_| has_reached) {
+            claims.release(mark);
+        }
+        Ok(has_reached)
+    }
+
+    fn wait_on(&self, mark: u64, timeout: Duration, so_far: &Error) -> Result<bool> {
+        if timeout <= WARN_AFTER {
+            return Ok(false);
+        }
+        entry::warn(format_args!("still waiting: {so_far}"));
+        match self.stream.synchronize_until(mark, timeout - WARN_AFTER) {
             Err(error) if error.kind() == ErrorKind::Timeout => self.stream.has_reached(mark),
             waited => waited.map(|()| true),
         }

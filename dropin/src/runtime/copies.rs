@@ -7,6 +7,7 @@ use std::time::Duration;
 use jumar::hal::{DeviceAddr, Reduction, Span, Task};
 use jumar::{DataType, ReduceOp};
 
+use super::claims::{self, Use};
 use super::contexts::Context;
 use super::memory::{Block, Kind};
 use super::streams::Stream;
@@ -194,17 +195,18 @@ pub fn copy(
                 owner_of(process, addr, len)?;
             }
             let task = device_task(process, &context, to, from, len, None)?;
-            Stream::run_once(process, context, task)
+            Stream::run_once(process, context, task)?;
         }
         (false, false) => {
             let [from, to] =
                 [from, to].map(|addr| std::ptr::with_exposed_provenance_mut::<u8>(addr.0 as usize));
             // SAFETY: the C caller passed both buffers with this length.
             unsafe { std::ptr::copy(from, to, len as usize) };
-            Ok(())
         }
-        _ => HostCopy::new(process, to, from, len)?.run(),
+        _ => HostCopy::new(process, to, from, len)?.run()?,
     }
+    claims::check(process, from, len, Use::Reads)?;
+    claims::check(process, to, len, Use::Writes)
 }
 
 pub fn fill(process: &'static Process, to: Addr, room: u64, value: i32, len: u64) -> Result<()> {
@@ -225,7 +227,7 @@ pub fn fill(process: &'static Process, to: Addr, room: u64, value: i32, len: u64
         // SAFETY: the C caller answers for races.
         unsafe { owner.device.hal.upload(&piece[..span.len as usize], span) }?;
     }
-    Ok(())
+    claims::check(process, to, len, Use::Writes)
 }
 
 pub fn copy_async(

@@ -1,5 +1,6 @@
 //! Events, which note when a stream got somewhere, and hold other streams until then.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -33,10 +34,8 @@ struct State {
     record: Option<(Arc<Stream>, Mark)>,
     /// What the latest record opens.
     recorded: Option<Arc<Gate>>,
-    /// What the next record opens.
-    awaited: Option<Arc<Gate>>,
-    /// Whether a reset is queued behind a wait for the next record.
-    resets_next: bool,
+    /// What the next records open, each with whether a reset is queued behind its waits.
+    awaited: VecDeque<(Arc<Gate>, bool)>,
 }
 
 named!(Event = "event");
@@ -120,9 +119,9 @@ pub fn record(process: &Process, event: Handle, stream: Handle) -> Result<()> {
     let (event, stream) = both(process, event, stream)?;
     let mut state = lock(&event.state);
     if event.can_be_awaited {
-        let gate = match &state.awaited {
-            Some(gate) => Arc::clone(gate),
-            None => Gate::new(&event.context.device.npu)?,
+        let (gate, is_reset) = match state.awaited.front() {
+            Some(awaited) => awaited.clone(),
+            None => (Gate::new(&event.context.device.npu)?, false),
         };
         stream.enqueue(|backlog| {
             if event.is_timed {
@@ -130,8 +129,8 @@ pub fn record(process: &Process, event: Handle, stream: Handle) -> Result<()> {
             }
             backlog.open(&gate)
         })?;
-        state.awaited = None;
-        state.recorded = (!std::mem::take(&mut state.resets_next)).then_some(gate);
+        state.awaited.pop_front();
+        state.recorded = (!is_reset).then_some(gate);
     } else if stream.has_backlog() {
         stream.enqueue(|backlog| backlog.stream.timestamp(&event.id))?;
     } else {
@@ -152,10 +151,12 @@ pub fn wait(process: &Process, stream: Handle, event: Handle) -> Result<()> {
         );
     }
     let mut state = lock(&event.state);
-    if state.recorded.is_none() && state.awaited.is_none() && event.awaits_records {
-        state.awaited = Some(Gate::new(&event.context.device.npu)?);
+    let needs_record = state.awaited.back().is_none_or(|&(_, is_reset)| is_reset);
+    if state.recorded.is_none() && needs_record && event.awaits_records {
+        let gate = Gate::new(&event.context.device.npu)?;
+        state.awaited.push_back((gate, false));
     }
-    match state.recorded.as_ref().or(state.awaited.as_ref()) {
+    match (state.recorded.as_ref()).or(state.awaited.back().map(|(gate, _)| gate)) {
         Some(gate) => stream.enqueue(|backlog| backlog.pass(gate)),
         None => Ok(()),
     }
@@ -171,7 +172,10 @@ pub fn reset(process: &Process, event: Handle, stream: Handle) -> Result<()> {
         );
     }
     let mut state = lock(&event.state);
-    (state.recorded, state.resets_next) = (None, state.awaited.is_some());
+    state.recorded = None;
+    if let Some((_, is_reset)) = state.awaited.back_mut() {
+        *is_reset = true;
+    }
     Ok(())
 }
 

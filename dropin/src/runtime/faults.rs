@@ -71,6 +71,10 @@ pub(super) fn raise(process: &Process, stream: &Stream, error: &jumar::Error) ->
     let announce = || {
         let code = code_of(error);
         entry::warn(format_args!("a task failed ({code}): {error}"));
+        // The machine has counted what it saw itself.
+        if error.fault().is_none() && error.kind() != ErrorKind::Deadlock {
+            (process.machine).note_fault(stream.context.device.index, &error.to_string());
+        }
         let refusal = Cause::Code(code).because(error).routine();
         if stream.context.stops_on_failure.load(Relaxed) {
             stream.context.failure.get_or_init(|| refusal.clone());

@@ -7,6 +7,7 @@ use jumar::hal::{DeviceAddr, Span};
 use zerocopy::FromZeros;
 
 use super::Runtime;
+use super::claims::{self, Use};
 use super::contexts::Context;
 use super::offers::{Import, Loans, Offer};
 use crate::abi::constants::*;
@@ -192,9 +193,11 @@ pub fn allocate_pinned(process: &Process, pointer: Ptr<Addr>, len: u64) -> Resul
 }
 
 pub fn free(process: &Process, pointer: Addr) -> Result<()> {
+    let len = (process.runtime().blocks.get(&pointer.0)).map_or(0, |block| block.span.len);
     free_block(process, pointer, "aclrtMalloc", |kind| {
         matches!(kind, Kind::Device(_))
-    })
+    })?;
+    claims::check(process, pointer, len, Use::Frees)
 }
 
 pub fn free_pinned(process: &Process, pointer: Addr) -> Result<()> {

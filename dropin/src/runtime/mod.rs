@@ -1,6 +1,7 @@
 //! ACL and the runtime: contexts, and what is made in them.
 
 pub mod backlog;
+pub mod claims;
 pub mod contexts;
 pub mod copies;
 pub mod counts;

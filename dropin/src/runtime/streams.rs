@@ -37,7 +37,7 @@ pub struct Stream {
     is_discarded: AtomicBool,
     submitter: Mutex<()>,
     submitted: AtomicU64,
-    backlog: OnceLock<Backlog>,
+    pub(super) backlog: OnceLock<Backlog>,
     starter: Mutex<()>,
     /// Whether it was destroyed with all its work done.
     is_drained: AtomicBool,
@@ -148,7 +148,7 @@ impl Stream {
         }
         self.progress()?;
         let npu = &self.context.device.npu;
-        let backlog = Backlog::new(npu)?;
+        let backlog = Backlog::new(npu, self.process.machine.finds_races())?;
         if self.submitted.load(Acquire) > 0 {
             let notify = npu.notify()?;
             backlog.stream.wait(&notify, Duration::MAX)?;

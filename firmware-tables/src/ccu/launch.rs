@@ -45,7 +45,8 @@ pub struct Launch {
     pub start: u16,
     /// At least 1. Jumps and loops may leave the range.
     pub count: u16,
-    /// How long the mission may take, in seconds. 0 is for ever.
+    /// How long the mission may take, in seconds. In an entry 0 is for ever, but a backend puts
+    /// [`Self::DEFAULT_TIMEOUT_S`] in its place.
     pub timeout_s: u16,
     /// Whether only the first argument exists.
     pub has_one_argument: bool,

@@ -1,4 +1,5 @@
 //! One end of a tie between two dies, and what the two ends tell each other.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 
@@ -36,6 +37,17 @@ struct Header {
     format_version: u8,
     die: u8,
     ids: [[U16; 2]; Resource::ALL.len()],
+}
+
+impl Header {
+    fn is_sound(&self) -> bool {
+        let fits = |(resource, [start, end]): (&Resource, &[U16; 2])| {
+            start.get() <= end.get() && end.get() <= resource.count()
+        };
+        self.format_version == FORMAT_VERSION
+            && self.die < 2
+            && Resource::ALL.iter().zip(&self.ids).all(fits)
+    }
 }
 
 impl Peer {
@@ -102,7 +114,7 @@ impl Channel {
     pub fn connect(&self, record: &Exported) -> Result<Peer> {
         let parts = Header::read_from_prefix(&record.0).ok();
         let (header, rest) = parts
-            .filter(|(header, _)| header.format_version == FORMAT_VERSION)
+            .filter(|(header, _)| header.is_sound())
             .ok_or_else(|| {
                 let len = record.0.len();
                 ErrorKind::InvalidArgument.because(format_args!(
@@ -123,11 +135,16 @@ impl Channel {
     /// Does what dropping does, and tells whether the peer is now shut out.
     pub fn close(&mut self) -> Result<()> {
         if !self.is_closed {
-            (self.share.ccu()?).destroy_channel(self.share.die(), self.id)?;
+            destroy(&self.share, self.id)?;
             self.is_closed = true;
         }
         Ok(())
     }
+}
+
+fn destroy(share: &Share, id: u16) -> Result<()> {
+    // SAFETY: a channel is made only on an id of its share.
+    unsafe { share.ccu()?.destroy_channel(share.die(), id) }
 }
 
 impl Drop for Channel {
@@ -137,10 +154,7 @@ impl Drop for Channel {
         }
         let (share, id) = (self.share.clone(), self.id);
         super::release(move || {
-            if let Err(error) = share
-                .ccu()
-                .and_then(|ccu| ccu.destroy_channel(share.die(), id))
-            {
+            if let Err(error) = destroy(&share, id) {
                 tracing::warn!("leaking channel {id} of {share:?}: {error}");
                 // The peer may still write its registers.
                 std::mem::forget(share);

@@ -33,9 +33,9 @@ impl Ledger {
             self.dies = device.ccu()?.open()?;
         }
         let found = self.find(die, needs).and_then(|(facts, ids)| {
-            device
-                .ccu()?
-                .clear_flags(die, ids[Resource::Cke as usize].clone())?;
+            let flags = ids[Resource::Cke as usize].clone();
+            // SAFETY: no share holds these ids.
+            unsafe { device.ccu()?.clear_flags(die, flags) }?;
             Ok((facts, ids))
         });
         match &found {

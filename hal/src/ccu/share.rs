@@ -116,7 +116,8 @@ impl Share {
     /// Writes instructions from the absolute id `first` on, at once.
     pub fn load(&self, first: u16, code: &[u8]) -> Result<()> {
         self.check_code(first, code.len() as u64)?;
-        self.ccu()?.load(self.die(), first, code)
+        // SAFETY: the ids are this share's, and launching them is unsafe.
+        unsafe { self.ccu()?.load(self.die(), first, code) }
     }
 
     /// Enqueues the same. Earlier launches of `stream` run the instructions that were there, and
@@ -128,7 +129,6 @@ impl Share {
     }
 
     /// The same for an [`Operation`] of your own, which keeps the copy of `code` that the task reads.
-    #[doc(hidden)]
     pub fn load_task(&self, first: u16, code: &[u8]) -> Result<(Task, Pinned)> {
         self.check_code(first, code.len() as u64)?;
         let copy = self.npu().allocate_pinned(code.len() as u64)?;

@@ -40,11 +40,8 @@ fn a_load_waits_for_the_launches_before_it(rig: &Rig) -> Checked {
     let end = rig.first();
     let ccu = open(end)?;
     refused(ccu.open(), ErrorKind::InUse, "a second opening")?;
-    invalid(ccu.load(0, 0, &[0; 33]), "a part of an instruction")?;
-    invalid(
-        ccu.load(0, 32767, &[0; 64]),
-        "code beyond instruction memory",
-    )?;
+    invalid(load(ccu, 0, &[0; 33]), "a part of an instruction")?;
+    invalid(load(ccu, 32767, &[0; 64]), "code beyond instruction memory")?;
 
     let store = |id, value| {
         assemble(&[Instruction::ValueToXn {
@@ -53,7 +50,7 @@ fn a_load_waits_for_the_launches_before_it(rig: &Rig) -> Checked {
             secret: 0,
         }])
     };
-    ccu.load(0, 9, &store(0, 11)?)?;
+    load(ccu, 9, &store(0, 11)?)?;
     let (code, copy, gate) = (store(1, 22)?, end.pinned(32)?, end.notify()?);
     // SAFETY: the memory holds one instruction, and no task names it yet.
     unsafe {
@@ -140,8 +137,8 @@ fn a_mission_writes_to_a_peer_and_signals_it(rig: &Rig) -> Checked {
             set: Flags::default(),
         },
     ];
-    near.load(0, 0, &assemble(&program)?)?;
-    far.load(0, 0, &assemble(&[TAKE])?)?;
+    load(near, 0, &assemble(&program)?)?;
+    load(far, 0, &assemble(&[TAKE])?)?;
 
     let receiver = link.far.stream()?;
     receiver.queue(&[Task::Ccu(Launch::new(0, 0, 0, 1))])?;
@@ -166,4 +163,9 @@ fn a_mission_writes_to_a_peer_and_signals_it(rig: &Rig) -> Checked {
         from.len
     );
     Ok(sender.finish()?)
+}
+
+fn load(ccu: &dyn Ccu, first: u16, code: &[u8]) -> Result<()> {
+    // SAFETY: the check has opened the CCU, and so has all of it.
+    unsafe { ccu.load(0, first, code) }
 }

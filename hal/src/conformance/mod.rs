@@ -10,7 +10,7 @@
 //! use jumar_hal::conformance::Suite;
 //! use jumar_hal::net::Path;
 //!
-//! // For a backend of your own, give `Npu::new(Arc::new(device))`.
+//! // For a backend of your own, give `unsafe { Npu::new(Arc::new(device)) }`.
 //! let machine = jumar_mock::Machine::new(Chip::Ascend950, 2)?;
 //! let suite = Suite::new([[Path::Mapped, Path::Mapped]]).only(|name| name.starts_with("memory::"));
 //! let report = suite.run(|| Ok([machine.npu(0)?, machine.npu(1)?]));

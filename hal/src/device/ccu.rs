@@ -50,13 +50,19 @@ pub trait Ccu: Send + Sync {
 
     /// Writes whole instructions from id `first` on. They are not checked until they run.
     /// [`Task::CcuLoad`](crate::Task::CcuLoad) does the same in stream order.
-    fn load(&self, die: u8, first: u16, code: &[u8]) -> Result<()>;
+    ///
+    /// # Safety
+    /// The caller holds these ids, and whoever launches them next vouches for this code.
+    unsafe fn load(&self, die: u8, first: u16, code: &[u8]) -> Result<()>;
 
     /// Reads GSA, Xn or CKE registers.
     fn read_registers(&self, die: u8, file: Resource, ids: Range<u16>) -> Result<Vec<u64>>;
 
     /// Clears all flags of some CKE registers.
-    fn clear_flags(&self, die: u8, ckes: Range<u16>) -> Result<()>;
+    ///
+    /// # Safety
+    /// The caller holds these ids.
+    unsafe fn clear_flags(&self, die: u8, ckes: Range<u16>) -> Result<()>;
 
     /// What programs, here and on a peer with a channel, need to reach `span`. It lies in one
     /// allocation or in a die's window. One token serves all of them, until the CCU is closed.
@@ -75,5 +81,8 @@ pub trait Ccu: Send + Sync {
 
     /// Destroys this end, or a loopback. After `Ok` nothing more comes in through it, and a
     /// mission at either end that uses it faults.
-    fn destroy_channel(&self, die: u8, channel: u16) -> Result<()>;
+    ///
+    /// # Safety
+    /// The caller holds this id.
+    unsafe fn destroy_channel(&self, die: u8, channel: u16) -> Result<()>;
 }

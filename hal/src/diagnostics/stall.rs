@@ -152,22 +152,38 @@ impl<'a> Graph<'a> {
             };
             return (headline, path, [rank, None]);
         };
-        // The fewest ranks are taken to be at fault.
         let mut path = path.split_off(start);
-        let fewest = (0..path.len()).min_by_key(|&at| self.stuck[path[at]].own().len());
-        path.rotate_left(fewest.unwrap_or(0));
-        let who = |&index: &usize| self.stuck[index].who();
+        let stuck_at = |at: usize| &self.stuck[path[at % path.len()]];
+        // The fewest are taken to be at fault: of those in one call who are missed in another.
+        let suspects = |at: usize| {
+            let (own, before) = (stuck_at(at).own_devices(), stuck_at(at + path.len() - 1));
+            let is_missed = |device: &&u32| self.rank_of(**device, before).is_some();
+            let missed = own.iter().filter(is_missed).count().max(1);
+            (
+                missed,
+                own.len(),
+                own.intersection(&before.devices).next().copied(),
+            )
+        };
+        let fewest = (0..path.len()).min_by_key(|&at| (suspects(at).0, suspects(at).1));
+        let fewest = fewest.unwrap_or(0);
+        let culprit = suspects(fewest).2;
+        path.rotate_left(fewest);
+        // Ranks of several communicators can be told apart only by their devices.
+        let group = |&index: &usize| Some(self.stuck[index].sample.awaited.as_ref()?.place.group);
+        let is_plain = path.iter().all(|index| group(index) == group(&path[0]))
+            || path.iter().all(|&index| self.stuck[index].is_plain());
+        let who = |&index: &usize| match is_plain {
+            true => self.stuck[index].who(),
+            false => named("device", &self.stuck[index].own_devices()),
+        };
         let mut round: Vec<_> = path.iter().chain(path.first()).map(who).collect();
         if round.len() > MAX_RUNS {
             let skipped = format!("{} more", round.len() - 5);
             round.splice(3..round.len() - 2, [skipped]);
         }
         let head = &self.stuck[path[0]];
-        let rank = head
-            .sample
-            .awaited
-            .as_ref()
-            .and(head.own().first().copied());
+        let rank = culprit.and_then(|device| self.rank_of(device, head));
         let headline = format!("each waits for the next: {}", round.join(" -> "));
         (headline, path, [rank, head.ranks.first().copied()])
     }
@@ -206,6 +222,15 @@ impl<'a> Stuck<'a> {
         self.waits.iter().map(id).collect()
     }
 
+    fn own_devices(&self) -> BTreeSet<u32> {
+        self.waits.iter().map(|wait| wait.device).collect()
+    }
+
+    /// Whether its ranks have the numbers of their devices.
+    fn is_plain(&self) -> bool {
+        self.own() == self.own_devices() && (self.ranks.is_empty() || self.ranks == self.devices)
+    }
+
     fn who(&self) -> String {
         let noun = self.sample.awaited.as_ref().map_or("device", |_| "rank");
         named(noun, &self.own())
@@ -240,9 +265,11 @@ impl<'a> Stuck<'a> {
         } else {
             "wait"
         };
+        let (ranks, devices) = (named("rank", &self.ranks), named("device", &self.devices));
         let whom = match self.ranks.is_empty() {
             true => String::new(),
-            false => format!(" for {}", named("rank", &self.ranks)),
+            false if self.is_plain() || self.devices.is_empty() => format!(" for {ranks}"),
+            false => format!(" for {ranks} ({devices})"),
         };
         let place = match self.sample.queue {
             Some(_) => detail,

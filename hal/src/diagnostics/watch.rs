@@ -35,6 +35,7 @@ pub struct Watch {
     /// The devices that have an [`Attendance`].
     attended: Mutex<Vec<u32>>,
     intercepts_calls: AtomicBool,
+    is_still: AtomicBool,
 }
 
 /// The threads of this process that are in a long wait, under any watch.
@@ -55,13 +56,15 @@ pub struct Waiting(Arc<Waiter>);
 pub struct Attendance(Arc<Watch>, u32);
 
 /// The state of a process's streams, when none can move by the host's doing.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Survey {
     /// What holds each stream. The backend knows the details.
     pub waits: Vec<Wait>,
     /// Every hardware queue of those streams, by device and id.
     pub queues: HashSet<(u32, u32)>,
+    /// The streams that have those waits.
+    pub streams: Vec<StreamRef>,
     /// Which ranks each device has.
     pub places: Vec<(u32, Place)>,
     /// Changes whenever a stream gets, submits or finishes work.
@@ -106,9 +109,18 @@ impl Watch {
             .collect()
     }
 
-    /// The system's ids of this process's threads that are in a long wait, under any watch.
+    /// Notes whether its devices stand still, and run no host function.
+    pub fn set_still(&self, is_still: bool) {
+        self.is_still.store(is_still, Relaxed);
+    }
+
+    /// The system's ids of this process's threads that are in a long wait for devices that stand
+    /// still, under any watch.
     pub fn waiting_threads() -> HashSet<u32> {
-        lock(&WAITERS).iter().map(|it| it.thread).collect()
+        let is_still = |watch: Arc<Self>| watch.is_still.load(Relaxed);
+        let waiters = lock(&WAITERS).clone();
+        let stuck = (waiters.iter()).filter(|it| it.watch.upgrade().is_some_and(is_still));
+        stuck.map(|it| it.thread).collect()
     }
 
     pub(crate) fn add_stream(&self, stream: StreamRef) {
@@ -139,17 +151,15 @@ impl Watch {
     pub fn survey(&self) -> Option<Survey> {
         let (streams, mut survey) = (lock(&self.streams).clone(), Survey::default());
         for stream in streams {
+            let before = survey.waits.len();
             stream.survey(&mut survey)?;
+            survey
+                .streams
+                .extend((survey.waits.len() > before).then_some(stream));
         }
         let place = |(device, party): (u32, Arc<dyn Party>)| Some((device, party.place()?));
         survey.places = self.parties().into_iter().filter_map(place).collect();
         Some(survey)
-    }
-
-    /// Has every stream with unfinished work fail with `error`.
-    pub fn condemn(&self, error: &Error) {
-        let streams = lock(&self.streams).clone();
-        streams.iter().for_each(|stream| stream.condemn(error));
     }
 
     /// From now on, communicators ask [`before_call`](crate::Streams::before_call).
@@ -161,6 +171,13 @@ impl Watch {
     #[inline]
     pub fn intercepts_calls(&self) -> bool {
         self.intercepts_calls.load(Relaxed)
+    }
+}
+
+impl Survey {
+    /// Has its streams fail with `error`. Those made since may belong to the recovery.
+    pub fn condemn(&self, error: &Error) {
+        self.streams.iter().for_each(|stream| stream.condemn(error));
     }
 }
 

@@ -26,7 +26,12 @@ pub struct Npu {
 
 impl Npu {
     /// Puts the safe layer on `device`.
-    pub fn new(device: Arc<dyn Device>) -> Self {
+    ///
+    /// # Safety
+    /// The device does what its traits say, since the safe layer relies on that: its pinned memory
+    /// is as long as was asked for and lasts until it is freed, for one. It has no other `Npu`.
+    #[allow(unsafe_code)]
+    pub unsafe fn new(device: Arc<dyn Device>) -> Self {
         let tp_manager = TpManager::new(Arc::clone(&device));
         Self {
             watch: device.watch(),

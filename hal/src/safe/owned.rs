@@ -127,8 +127,8 @@ impl<H: Handle> Drop for Resource<H> {
         }
         // SAFETY: this was the last owner, and submitters keep one until their tasks finish.
         if let Err(error) = unsafe { self.id.release(&*self.device) } {
-            tracing::warn!("leaking {:?}: {error}", self.id);
             mem::forget(self.parent.take());
+            tracing::warn!("leaking {:?}: {error}", self.id);
         }
     }
 }

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
-use std::mem;
+use std::mem::{self, ManuallyDrop};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -401,7 +401,8 @@ impl Queue {
                 abandoned => stopped &= abandoned.is_ok(),
             }
         }
-        let entries = mem::take(&mut self.entries);
+        // Whatever panics from here on must not free them.
+        let entries = ManuallyDrop::new(mem::take(&mut self.entries));
         if !entries.is_empty() {
             tracing::warn!(
                 device = self.device.info().id,
@@ -410,9 +411,10 @@ impl Queue {
         }
         self.retired += entries.len() as u64;
         self.fed = 0;
-        if !stopped {
+        if stopped {
+            drop(ManuallyDrop::into_inner(entries));
+        } else {
             tracing::warn!("leaking the buffers of a stream that could not be stopped: {cause}");
-            mem::forget(entries);
         }
         self.failure.insert(cause).clone()
     }
@@ -426,5 +428,14 @@ impl Queue {
         }
         let cause = self.explain(cause(), 0);
         self.fail(cause, 0);
+    }
+}
+
+/// Closing empties the queue, unless an operation panics. Then the device may still be at work.
+impl Drop for Queue {
+    fn drop(&mut self) {
+        if !self.entries.is_empty() {
+            mem::forget(mem::take(&mut self.entries));
+        }
     }
 }

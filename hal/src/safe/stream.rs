@@ -488,6 +488,11 @@ impl Shared {
     #[inline]
     fn update<T>(self: &Arc<Self>, state: &mut State, action: impl FnOnce(&mut Queue) -> T) -> T {
         let was_poisoned = mem::replace(&mut state.is_poisoned, true);
+        if was_poisoned {
+            // An entry may be queued that its caller has not counted.
+            let cause = ErrorKind::Aborted.because("an operation of the stream has panicked");
+            state.queue.fail(cause, 0);
+        }
         let result = action(&mut state.queue);
         state.is_poisoned = was_poisoned;
         if state.listed != state.queue.has_backlog() {

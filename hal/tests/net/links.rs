@@ -1,4 +1,5 @@
 //! Link data, and the context of a UB connection.
+#![allow(unsafe_code)]
 
 use std::sync::Arc;
 
@@ -24,7 +25,8 @@ fn link(protocol: CommProtocol) -> LinkData {
 
 /// A device that takes no calls.
 fn silent_npu() -> Npu {
-    Npu::new(Arc::new(MockDevice::new()))
+    // SAFETY: a scripted device runs nothing, and hands out no pinned memory.
+    unsafe { Npu::new(Arc::new(MockDevice::new())) }
 }
 
 /// A cache whose device expects each of these look-ups once, in order.
@@ -34,7 +36,8 @@ fn vnics(answers: &[(u32, Result<&str>)]) -> VnicCache {
         let expectation = device.expect_vnic_address().with(eq(id)).once();
         expectation.return_const(answer.map(|ip| address(ip).ip()));
     }
-    VnicCache::new(&Npu::new(Arc::new(device)))
+    // SAFETY: a scripted device runs nothing, and hands out no pinned memory.
+    VnicCache::new(&unsafe { Npu::new(Arc::new(device)) })
 }
 
 fn ends(link: &LinkData) -> [(u32, Address, u32); 2] {

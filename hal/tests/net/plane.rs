@@ -1,4 +1,5 @@
 //! A `MockDevice` with a control plane that keeps books, and fails where it is told to.
+#![allow(unsafe_code)]
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -71,7 +72,8 @@ impl Plane {
             most_listed: 0,
             connections: Vec::new(),
         }));
-        let npu = Npu::new(Arc::new(device(&books)));
+        // SAFETY: a scripted device runs nothing, and hands out no pinned memory.
+        let npu = unsafe { Npu::new(Arc::new(device(&books))) };
         npu.tp_manager().set_environment(|_| None);
         Self { npu, books }
     }

@@ -328,3 +328,26 @@ fn a_panic_in_the_background_does_not_strand_other_backlogs() -> Result<()> {
     explosions.recv_timeout(LONG).unwrap();
     an_operation_that_is_not_admitted_holds_back_those_behind_it()
 }
+
+#[test]
+fn a_panic_while_a_stream_closes_keeps_its_buffers_leased() -> Result<()> {
+    struct Bomb;
+    impl Operation for Bomb {
+        fn tasks(&self) -> &[Task] {
+            &[Task::Record {
+                notify: NotifyId(0),
+            }]
+        }
+
+        fn explain(&self, _: u64, _: Error, _: Option<&Task>) -> Error {
+            std::panic::resume_unwind(Box::new(()))
+        }
+    }
+    let (npu, _log) = scripted(|_, _| {});
+    let (stream, buffer) = (npu.stream()?, npu.allocate(jumar_hal::DataType::U8, 8)?);
+    // SAFETY: a scripted device runs nothing.
+    unsafe { stream.enqueue(Arc::new(Bomb), 0, [Some(&buffer), None]) }?;
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| drop(stream))).is_err());
+    assert_eq!(buffer.to_vec::<u8>().unwrap_err().kind(), ErrorKind::InUse);
+    Ok(())
+}

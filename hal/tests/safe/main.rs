@@ -60,5 +60,6 @@ fn scripted(script: impl FnOnce(&mut MockDevice, &Log)) -> (Npu, Log) {
     device.expect_submit().returning(|_, tasks| Ok(tasks.len()));
     device.expect_progress().return_const(Ok(0));
     device.expect_wait_any().return_const(Ok(None));
-    (Npu::new(Arc::new(device)), log)
+    // SAFETY: a scripted device runs nothing, and hands out no pinned memory.
+    (unsafe { Npu::new(Arc::new(device)) }, log)
 }

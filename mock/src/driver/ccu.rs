@@ -110,7 +110,8 @@ impl Driver {
         let mut code = vec![0; source.len()];
         // SAFETY: whoever submitted the task rules out racing writes.
         unsafe { source.read(&mut code) };
-        self.ccu()?.load(die, first, &code)
+        // SAFETY: whoever submitted the task vouches for the code.
+        unsafe { self.ccu()?.load(die, first, &code) }
     }
 
     /// Writes an entry of the channel table as it is.
@@ -280,7 +281,7 @@ impl Ccu for Driver {
         closed.and(self.platform.firmware.deregister(self.device, memory.key))
     }
 
-    fn load(&self, die: u8, first: u16, code: &[u8]) -> Result<()> {
+    unsafe fn load(&self, die: u8, first: u16, code: &[u8]) -> Result<()> {
         let (instructions, []) = code.as_chunks::<INSTRUCTION_BYTES>() else {
             let len = code.len();
             return Err(invalid(format_args!(
@@ -321,7 +322,7 @@ impl Ccu for Driver {
         })
     }
 
-    fn clear_flags(&self, die: u8, ckes: Range<u16>) -> Result<()> {
+    unsafe fn clear_flags(&self, die: u8, ckes: Range<u16>) -> Result<()> {
         let ids = check_ids(Resource::Cke, ckes.start, ckes.len())?;
         self.with_die(die, |_, tables| {
             (tables.cke[ids].iter())
@@ -353,7 +354,8 @@ impl Ccu for Driver {
     fn create_loopback(&self, die: u8, channel: u16) -> Result<()> {
         let record = self.open_end([die, die ^ 1], channel, None)?;
         (self.connect_channel(die, channel, &record))
-            .or_else(|error| self.destroy_channel(die, channel).and(Err(error)))
+            // SAFETY: the channel was made just now.
+            .or_else(|error| unsafe { self.destroy_channel(die, channel) }.and(Err(error)))
     }
 
     fn create_channel(&self, die: u8, channel: u16, via: Option<ConnectionId>) -> Result<Exported> {
@@ -389,7 +391,7 @@ impl Ccu for Driver {
         })
     }
 
-    fn destroy_channel(&self, die: u8, channel: u16) -> Result<()> {
+    unsafe fn destroy_channel(&self, die: u8, channel: u16) -> Result<()> {
         self.with_die(die, |opened, tables| {
             let end = opened.channels.remove(&(die, channel));
             self.close_end(

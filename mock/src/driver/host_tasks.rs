@@ -150,7 +150,9 @@ impl StreamTable {
         let (function, argument) = (task.function, task.argument);
         match catch_unwind(AssertUnwindSafe(move || function(argument))) {
             Ok(()) => map.host_store(Register::Notify(task.done), 1),
-            Err(_) => {
+            Err(thrown) => {
+                // Dropping it could panic again, and end the thread.
+                std::mem::forget(thrown);
                 let (status, why) = (FaultStatus::Host, "the host function panicked");
                 let error = self.fault(stream, task.number, status, ErrorKind::Fault, why);
                 stream.completions.fail(error);

@@ -106,9 +106,6 @@ impl Firmware {
             self.free(device, rings, &[WindowKind::Ring])?;
             Err(error)
         })?;
-        if let Some(bytes) = self.map.bytes(backing, rings.len) {
-            bytes.zero();
-        }
 
         let engine = self.map.engine(slot);
         engine.reset();

@@ -9,6 +9,8 @@ pub(super) struct Heap {
     by_start: BTreeMap<u64, u64>,
     /// (length, start), for the best fit.
     by_len: BTreeSet<(u64, u64)>,
+    /// Whether any range came back with data in it. Until then all hold zeros.
+    pub(super) was_used: bool,
 }
 
 impl Heap {

@@ -25,9 +25,10 @@ fn unit_of(len: u64) -> u64 {
     }
 }
 
-/// What lies before `kind`'s bytes in their backing is less than this.
-fn slack_of(kind: WindowKind) -> u64 {
-    if kind == WindowKind::Ring { PAGE } else { 0 }
+/// What lies before `len` bytes in their backing is less than this. Short rings go round too soon
+/// to be worth a page more.
+fn slack_of(kind: WindowKind, len: u64) -> u64 {
+    PAGE * u64::from(kind == WindowKind::Ring && len > 4 * PAGE)
 }
 
 /// One more than fits, so that running off the end never meets a neighbour.
@@ -41,7 +42,7 @@ fn try_add(counter: &AtomicU64, amount: u64, limit: u64) -> Result<u64, u64> {
 }
 
 impl Firmware {
-    /// Allocates memory of `device`, and gives its offset in the machine's memory too.
+    /// Allocates memory of `device`, and gives its offset in the machine's memory too. A ring is zeroed.
     pub(crate) fn allocate(&self, device: u32, len: u64, kind: WindowKind) -> Result<(Span, u64)> {
         if len == 0 {
             return Err(ErrorKind::InvalidArgument.because("an allocation needs at least one byte"));
@@ -117,7 +118,8 @@ impl Firmware {
     }
 
     fn take_backing(&self, len: u64, kind: WindowKind) -> Result<u64> {
-        let len = len + slack_of(kind);
+        let slack = slack_of(kind, len);
+        let len = len + slack;
         let unit = unit_of(len);
         let size = len.next_multiple_of(unit);
         let mut heap = lock(&self.heap);
@@ -126,6 +128,7 @@ impl Firmware {
             heap.give(self.take_chunks((refill / CHUNK_BYTES) as usize)?, refill);
             heap.take(size, unit)
         });
+        let may_be_dirty = heap.was_used;
         drop(heap);
         let offset = offset.ok_or_else(|| {
             ErrorKind::Exhausted.because(format_args!(
@@ -137,6 +140,10 @@ impl Firmware {
         if let Some(bytes) = self.map.bytes(offset, size).filter(|_| is_huge) {
             bytes.use_huge_pages();
         }
+        let needs_wiping = kind == WindowKind::Ring && may_be_dirty;
+        if let Some(bytes) = self.map.bytes(offset, size).filter(|_| needs_wiping) {
+            bytes.zero();
+        }
         // Rings advance in step. If all began on a page, they would share a few sets of the cache.
         let skew = self
             .map
@@ -145,7 +152,7 @@ impl Firmware {
             .load(Relaxed)
             .wrapping_mul(GOLDEN)
             >> 58;
-        Ok(offset + skew * slack_of(kind) / 64)
+        Ok(offset + skew * slack / 64)
     }
 
     fn chunks(&self) -> &[AtomicU32] {
@@ -189,7 +196,7 @@ impl Firmware {
     }
 
     fn give_backing(&self, offset: u64, len: u64, kind: WindowKind) {
-        let slack = slack_of(kind);
+        let slack = slack_of(kind, len);
         let (offset, len) = (offset - offset % slack.max(1), len + slack);
         let unit = unit_of(len);
         let size = len.next_multiple_of(unit);
@@ -198,7 +205,9 @@ impl Firmware {
         if let Some(bytes) = self.map.bytes(offset, size).filter(|_| is_wiped) {
             bytes.zero();
         }
-        lock(&self.heap).give(offset, size);
+        let mut heap = lock(&self.heap);
+        heap.give(offset, size);
+        heap.was_used |= !is_wiped;
     }
 
     /// Gives `len` bytes of `backing` an address. Addresses go round, so a freed one stays invalid

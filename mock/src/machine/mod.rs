@@ -1,4 +1,5 @@
 //! A machine: its devices, and what it can tell about them.
+#![allow(unsafe_code)]
 
 mod config;
 mod reports;
@@ -181,6 +182,18 @@ impl Machine {
         self.platform.map.races()
     }
 
+    /// Whether it looks for races.
+    #[doc(hidden)]
+    pub fn finds_races(&self) -> bool {
+        self.platform.map.finds_races()
+    }
+
+    /// Counts a fault that only the software above the device can see.
+    #[doc(hidden)]
+    pub fn note_fault(&self, device: usize, reason: &str) {
+        self.platform.map.note_fault(device as u32, reason);
+    }
+
     /// Records what the engines do from now on, in every process, up to about 700,000 tasks.
     pub fn start_trace(&self) {
         self.platform.map.watch().watchers.fetch_or(TRACE, SeqCst);
@@ -216,7 +229,8 @@ impl Machine {
         let id = self.check_device(device)?;
         Ok(self.drivers[device].get_or_init(|| {
             let driver = Arc::new(Driver::new(Arc::clone(&self.platform), id));
-            (Arc::clone(&driver), Npu::new(driver))
+            // SAFETY: the driver is jumar's own, and was made just now.
+            (Arc::clone(&driver), unsafe { Npu::new(driver) })
         }))
     }
 

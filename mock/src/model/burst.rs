@@ -22,7 +22,7 @@ const LONG_WORK_BYTES: usize = 64 << 10;
 const TILE_FROM_BYTES: usize = 64 << 10;
 const TILE_BYTES: usize = 2 << 10;
 /// Once all devices together write this much, the cache cannot keep it, and stores bypass it.
-const STREAM_FROM_BYTES: usize = 16 << 20;
+const STREAM_FROM_BYTES: usize = 24 << 20;
 const MAX_RANGES: usize = 64;
 
 /// Two ranges of one length that do not overlap.
@@ -195,12 +195,13 @@ impl<'a> Mover<'a> {
         }
     }
 
-    /// Whether no tile's stores can reach another tile.
+    /// Whether no tile's stores can reach another tile, or the same bytes twice.
     fn can_tile(&self) -> bool {
         let ranges = || self.sources.iter().chain(&self.targets);
         let is_apart =
             |target: &Bytes| ranges().all(|range| range == target || !range.overlaps(*target));
-        self.targets.iter().all(is_apart)
+        let is_single = |target| self.targets.iter().filter(|&it| it == target).count() == 1;
+        self.targets.iter().all(|it| is_apart(it) && is_single(it))
     }
 
     /// Runs the burst on bytes `at..at + len` of each range.

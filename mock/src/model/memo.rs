@@ -5,7 +5,7 @@
 //! address starts a new epoch before it waits out the engines, and that voids all that was kept.
 #![allow(unsafe_code)]
 
-use std::cell::UnsafeCell;
+use std::cell::Cell;
 use std::sync::atomic::Ordering::SeqCst;
 
 use jumar_tables::Slot;
@@ -46,9 +46,10 @@ struct Entry {
 type Entries = [Entry; 1 << ENTRIES_LOG2];
 
 thread_local! {
-    static ENTRIES: UnsafeCell<Box<Entries>> = UnsafeCell::new(no_entries());
+    static ENTRIES: Cell<Option<Box<Entries>>> = const { Cell::new(None) };
 }
 
+#[cold]
 fn no_entries() -> Box<Entries> {
     let empty = Entry {
         key: Slot::default(),
@@ -72,17 +73,16 @@ pub(super) struct Memo<'a, 'e> {
 #[inline(always)]
 pub(super) fn with<'a>(map: &'a Map, device: u32, mut run: impl FnMut(&mut Memo<'a, '_>)) {
     let scope = [map.serial, map.header().epoch.load(SeqCst)];
-    let mut spare = None;
-    let own = ENTRIES.try_with(UnsafeCell::get).ok();
-    // SAFETY: only this function reaches the thread's entries, and a queue's run starts no other.
-    // A thread that is ending has none.
-    let entries = own.map_or_else(|| spare.insert(no_entries()), |own| unsafe { &mut *own });
+    // A thread that is ending has none, nor has a run that a user's `Fabric` starts within another.
+    let own = ENTRIES.try_with(Cell::take).ok().flatten();
+    let mut entries = own.unwrap_or_else(no_entries);
     run(&mut Memo {
-        entries,
+        entries: &mut entries,
         scope,
         device,
         map: std::marker::PhantomData,
     });
+    let _ = ENTRIES.try_with(|own| own.set(Some(entries)));
 }
 
 impl<'a> Memo<'a, '_> {

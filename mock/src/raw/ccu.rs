@@ -17,7 +17,16 @@ impl RawDevice {
     /// Writes an entry of the open CCU's channel table as it is. Its TP comes from
     /// [`RawDevice::open_tp`], and its token from the peer's [`Ccu::token`] or from
     /// [`RawDevice::register`] of the window.
-    pub fn write_ccu_channel(&self, die: u8, channel: u16, entry: &[u8; SLOT_BYTES]) -> Result<()> {
+    ///
+    /// # Safety
+    /// The caller holds this id.
+    #[allow(unsafe_code)]
+    pub unsafe fn write_ccu_channel(
+        &self,
+        die: u8,
+        channel: u16,
+        entry: &[u8; SLOT_BYTES],
+    ) -> Result<()> {
         self.driver
             .write_channel(die, channel, slot_from_bytes(entry))
     }

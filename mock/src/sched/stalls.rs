@@ -36,8 +36,7 @@ pub(crate) struct Stalls {
     devices: Mutex<Vec<u32>>,
     has_one_device: AtomicBool,
     hosts: Mutex<Vec<Weak<dyn HostFunctions>>>,
-    /// The thread that made the machine, or attached to it.
-    maker: u32,
+    is_in_a_test: bool,
 }
 
 /// What a watchdog has seen.
@@ -45,8 +44,8 @@ pub(crate) struct Stalls {
 pub(super) struct Vigil {
     verdicts: Option<u32>,
     calm: Option<Calm>,
-    /// From publishing its waits until they change: the blocked queues that the safe layer lacks.
-    raw: Option<Vec<(EngineId, u64)>>,
+    /// From publishing its waits until they change: their survey, and the blocked queues that it lacks.
+    published: Option<(Survey, Vec<(EngineId, u64)>)>,
 }
 
 /// A time in which nothing has changed.
@@ -68,7 +67,7 @@ impl Stalls {
             devices: Mutex::default(),
             has_one_device: AtomicBool::new(false),
             hosts: Mutex::default(),
-            maker: rustix::thread::gettid().as_raw_nonzero().get() as u32,
+            is_in_a_test: threads::is_a_test(),
         }
     }
 
@@ -98,12 +97,13 @@ impl Stalls {
 
 impl Vigil {
     pub(super) fn look(&mut self, map: &Map, stalls: &Stalls, now_ns: u64) {
-        self.pass_verdict_on(map, stalls);
+        self.pass_verdict_on(map);
         let (shared, waiters) = (&map.header().stalls, stalls.watch.waiters());
         if !waiters.is_empty() {
             shared.wanted_ns.store(now_ns, Relaxed);
         }
         if now_ns.saturating_sub(shared.wanted_ns.load(Relaxed)) > INTEREST_NS {
+            stalls.watch.set_still(false);
             return self.stir(map);
         }
         // A simulation looks busy whenever a waiter tries a step, so this is no sign of a change.
@@ -112,7 +112,10 @@ impl Vigil {
             false => map.is_still(),
         };
         if !is_still {
-            return;
+            // A waiter's own step may be what makes a simulation look busy.
+            return stalls
+                .watch
+                .set_still(map.mode.is_sim() && self.is_as_calm_as_before(map));
         }
         let own = map.process(map.own);
         if own.has_devices.load(SeqCst) != 0 {
@@ -120,12 +123,16 @@ impl Vigil {
             own.rests_at.store(rests_at.unwrap_or(0), Release);
         }
         if map.own == ProcessId::OWNER && judge(map, now_ns).is_some() {
-            self.pass_verdict_on(map, stalls);
+            self.pass_verdict_on(map);
         }
     }
 
+    fn is_as_calm_as_before(&self, map: &Map) -> bool {
+        (self.calm.as_ref()).is_some_and(|calm| calm.fingerprint == fingerprint(map))
+    }
+
     fn stir(&mut self, map: &Map) {
-        (self.calm, self.raw) = (None, None);
+        (self.calm, self.published) = (None, None);
         map.process(map.own).rests_at.store(0, Release);
     }
 
@@ -138,7 +145,9 @@ impl Vigil {
         now_ns: u64,
     ) -> Option<u64> {
         let (shared, before) = (&map.header().stalls, self.calm.take());
-        let survey = stalls.survey()?;
+        let survey = stalls.survey();
+        stalls.watch.set_still(survey.is_some() && before.is_some());
+        let survey = survey?;
         let serials =
             |waiters: &[(u64, u32, u64)]| waiters.iter().map(|it| it.0).collect::<Vec<_>>();
         let before =
@@ -146,7 +155,7 @@ impl Vigil {
         if before.is_none() {
             // What this process did may let the backlogs of others move.
             shared.activity.fetch_add(1, SeqCst);
-            self.raw = None;
+            self.published = None;
         }
         let fingerprint = fingerprint(map);
         let before = before.filter(|it| it.fingerprint == fingerprint);
@@ -163,7 +172,7 @@ impl Vigil {
         let mut heard: HashSet<_> = attended.into_iter().collect();
         let is_attended = devices.iter().all(|device| heard.contains(device));
         heard.extend(waiters.iter().map(|it| it.1));
-        let is_deserted = is_attended || threads::none_can_call(stalls.maker);
+        let is_deserted = is_attended || threads::none_can_call(stalls.is_in_a_test);
         // One look at the threads may miss a hand-over between two of them.
         let is_deserted = std::mem::replace(&mut calm.was_deserted, is_deserted) && is_deserted;
         let mut rounds = waiters.iter().zip(&calm.waiters);
@@ -185,12 +194,12 @@ impl Vigil {
                 return None;
             }
             publish(map, fingerprint, &waits, &calm.survey.places);
-            (calm.is_published, self.raw) = (true, Some(raw));
+            (calm.is_published, self.published) = (true, Some((calm.survey.clone(), raw)));
         }
         Some(fingerprint)
     }
 
-    fn pass_verdict_on(&mut self, map: &Map, stalls: &Stalls) {
+    fn pass_verdict_on(&mut self, map: &Map) {
         let verdicts = map.header().stalls.verdicts.load(Acquire);
         if self
             .verdicts
@@ -200,10 +209,10 @@ impl Vigil {
             return;
         }
         // A process that was not at rest has attached since.
-        let Some(raw) = self.raw.take() else {
+        let Some((survey, raw)) = self.published.take() else {
             return;
         };
-        stalls.watch.condemn(&map.verdict());
+        survey.condemn(&map.verdict());
         for (id, blocked) in raw {
             map.end_wait(id, blocked, true);
         }

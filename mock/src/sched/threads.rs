@@ -1,7 +1,8 @@
 //! Whether any thread of this process could still call.
 
 use std::collections::HashSet;
-use std::fs;
+use std::path::PathBuf;
+use std::{env, fs, thread};
 
 use jumar_hal::diagnostics::Watch;
 use nix::libc::{FUTEX_CMD_MASK, FUTEX_PRIVATE_FLAG, FUTEX_WAIT, FUTEX_WAIT_BITSET, SYS_futex};
@@ -11,11 +12,17 @@ fn read(thread: u32, file: &str) -> String {
     fs::read_to_string(format!("/proc/self/task/{thread}/{file}")).unwrap_or_default()
 }
 
+/// Whether this is a test's thread. Cargo keeps tests in `deps`, and they run on threads with names.
+pub(super) fn is_a_test() -> bool {
+    let is_in_deps = |program: PathBuf| program.parent().is_some_and(|it| it.ends_with("deps"));
+    thread::current().name().is_some_and(|name| name != "main")
+        && env::current_exe().is_ok_and(is_in_deps)
+}
+
 /// Whether every thread waits in jumar, is one of jumar's own, or sleeps until another wakes it.
 ///
-/// `maker` made the machine. If that is not the main thread, the main thread is taken for a test
-/// harness, whose timed sleep between tests does not count.
-pub(super) fn none_can_call(maker: u32) -> bool {
+/// In a test the main thread is the harness, whose timed sleep between tests does not count.
+pub(super) fn none_can_call(is_in_a_test: bool) -> bool {
     let Ok(entries) = fs::read_dir("/proc/self/task") else {
         return false;
     };
@@ -29,7 +36,7 @@ pub(super) fn none_can_call(maker: u32) -> bool {
         .filter(|id| !waiting.contains(id))
         .all(|&thread| {
             let name = read(thread, "comm");
-            let is_harness = thread == main && maker != main;
+            let is_harness = thread == main && is_in_a_test;
             (name.starts_with("jumar-") && name != program)
                 || sleeps_for_a_sibling(&read(thread, "syscall"), &threads, is_harness)
         })

@@ -211,6 +211,10 @@ impl Map {
         }
     }
 
+    pub(crate) fn finds_races(&self) -> bool {
+        self.has_watcher(RACES)
+    }
+
     pub(crate) fn race_text(&self, index: usize) -> String {
         let texts = self.watch().race_texts.get(index).into_iter().flatten();
         texts.map(Text::get).collect()

@@ -215,7 +215,8 @@ fn assert_caught(flaw: Flaw, check: &str, symptom: &str) {
         let npus = pair(&Machine::new(Chip::Ascend950, 2)?, [0, 1])?;
         Ok(npus.map(|npu| {
             let (inner, flaw) = (Arc::clone(npu.device()), flaw.clone());
-            Npu::new(Arc::new(Flawed { inner, flaw }))
+            // SAFETY: no flaw touches pinned memory, and the model refuses what was freed.
+            unsafe { Npu::new(Arc::new(Flawed { inner, flaw })) }
         }))
     });
     let says_it =

@@ -126,8 +126,13 @@ impl Board {
         let (name, told) = (ours[field].0, told.collect::<Vec<_>>().join("; "));
         let at_fault = camps.first().map_or(rank as usize, |(_, ranks)| ranks[0]);
         let other = camps.last().map_or(first as usize, |(_, ranks)| ranks[0]);
+        let heard: usize = camps.iter().map(|(_, ranks)| ranks.len()).sum();
+        let doubt = match heard == 2 && self.0.rows().len() > 2 {
+            true => " (the others had not called yet, so either may be the odd one)",
+            false => "",
+        };
         ErrorKind::Mismatch
-            .because(format_args!("{title}: {name} differs: {told}"))
+            .because(format_args!("{title}: {name} differs: {told}{doubt}"))
             .with_rank(at_fault)
             .with_peer(other)
     }

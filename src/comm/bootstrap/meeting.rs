@@ -11,7 +11,7 @@ use jumar_hal::{Error, ErrorKind, Result};
 use super::board::Board;
 use super::custody::{Custody, Deposit};
 use super::sheet::Sheet;
-use super::{Bootstrap, DeviceTag, Rendezvous, Topic, Venue};
+use super::{Bootstrap, DeviceTag, Group, Rendezvous, Topic, Venue};
 use crate::comm::signature::Signature;
 use crate::lock;
 use crate::plan::Rank;
@@ -22,8 +22,8 @@ pub(super) struct Meeting {
     places: Box<[Place]>,
     custody: Arc<Custody>,
     devices: Mutex<HashMap<DeviceTag, Rank>>,
-    /// By their members, the groups that some have yet to join, oldest first.
-    forming: Mutex<HashMap<Arc<[Rank]>, VecDeque<Forming>>>,
+    /// The groups that some have yet to join, oldest first.
+    forming: Mutex<HashMap<Group, VecDeque<Forming>>>,
 }
 
 struct Forming {
@@ -61,10 +61,10 @@ impl Meeting {
         }))
     }
 
-    /// Seats `rank` of a group in the oldest meeting of these `members` that it has not joined.
-    pub(super) fn seat_among(&self, members: &Arc<[Rank]>, rank: Rank) -> Result<Seat> {
-        let (mut forming, ranks) = (lock(&self.forming), members.len() as u32);
-        let groups = forming.entry(Arc::clone(members)).or_default();
+    /// Seats `rank` of a group in the oldest meeting of the `wanted` kind that it has not joined.
+    pub(super) fn seat_among(&self, wanted: &Group, rank: Rank) -> Result<Seat> {
+        let (mut forming, ranks) = (lock(&self.forming), wanted.members.len() as u32);
+        let groups = forming.entry(wanted.clone()).or_default();
         let index = groups.partition_point(|group| {
             let place = &group.meeting.places[rank as usize];
             place.is_taken.load(Ordering::Acquire)
@@ -79,7 +79,7 @@ impl Meeting {
         groups[index].vacant -= 1;
         groups.pop_front_if(|oldest| oldest.vacant == 0);
         if groups.is_empty() {
-            forming.remove(members);
+            forming.remove(wanted);
         }
         Ok(seat)
     }
@@ -191,8 +191,8 @@ impl Bootstrap for Seat {
         self.meeting.custody.has_closed(rank)
     }
 
-    fn subgroup(&self, members: Arc<[Rank]>) -> Rendezvous {
-        Rendezvous(Venue::Part(Arc::clone(&self.meeting), members))
+    fn subgroup(&self, group: Group) -> Rendezvous {
+        Rendezvous(Venue::Part(Arc::clone(&self.meeting), group))
     }
 
     fn identity(&self) -> Option<u64> {

@@ -46,7 +46,7 @@ enum Venue {
         host: Arc<OnceLock<Host>>,
     },
     /// Some ranks of a meeting in this process.
-    Part(Arc<Meeting>, Arc<[Rank]>),
+    Part(Arc<Meeting>, Group),
     /// Some ranks of a meeting over TCP.
     Branch(Arc<Branch>),
 }
@@ -102,7 +102,7 @@ pub(super) trait Bootstrap: Send + Sync {
     fn has_closed(&self, rank: Rank) -> bool;
 
     /// Where the next group of these ranks meets. This rank is one of them.
-    fn subgroup(&self, members: Arc<[Rank]>) -> Rendezvous;
+    fn subgroup(&self, group: Group) -> Rendezvous;
 
     /// A number that all ranks of this meeting have, and no others. `None` until it is known.
     fn identity(&self) -> Option<u64>;
@@ -112,6 +112,14 @@ pub(super) trait Bootstrap: Send + Sync {
 
     /// The earliest call up to `number` that some ranks have not reached, and those ranks.
     fn absent(&self, number: u64) -> (u64, Vec<Rank>);
+}
+
+/// What the ranks of one subgroup give alike.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Group {
+    /// As ranks of the parent.
+    pub(super) members: Arc<[Rank]>,
+    pub(super) tag: u64,
 }
 
 impl Rendezvous {
@@ -193,7 +201,7 @@ impl Rendezvous {
                 seat.claim(device);
                 return Ok(Box::new(seat));
             }
-            Venue::Part(whole, members) => return Ok(Box::new(whole.seat_among(members, rank)?)),
+            Venue::Part(whole, group) => return Ok(Box::new(whole.seat_among(group, rank)?)),
             Venue::Branch(branch) => return Ok(Box::new(branch.attend(rank, device, timeout)?)),
             Venue::Host(host) => host.invitation(),
             Venue::Guest(root_info) => root_info.0,

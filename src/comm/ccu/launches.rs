@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::task::Poll;
 
-use jumar_hal::{DeviceAddr, ErrorKind, Pinned, Result, Span, Task};
+use jumar_hal::{DeviceAddr, ErrorKind, FaultStatus, Pinned, Result, Span, Task};
 
 use super::Seat;
 use super::shelf::Arrival;
@@ -12,6 +12,7 @@ use crate::comm::emit::{Emitter, Lanes};
 use crate::comm::links::Links;
 use crate::comm::member::Member;
 use crate::lock;
+use crate::plan::Rank;
 
 pub(in crate::comm) struct Launches {
     recipe: Recipe,
@@ -55,6 +56,18 @@ impl Launches {
         seat.poll_kernel(member, links, self.recipe, |links, mesh, kernel| {
             self.lower(member, links, (mesh, kernel), spans)
         })
+    }
+
+    /// The peer of the instruction at which a mission has failed, if it has one.
+    pub(in crate::comm) fn peer_in(&self, seat: &Seat, status: FaultStatus) -> Option<Rank> {
+        let FaultStatus::Ccu {
+            die, instruction, ..
+        } = status
+        else {
+            return None;
+        };
+        let peer = |kernel: &Kernel| kernel.program().peer_at(die, self.place, instruction);
+        Some(seat.with_kernel(self.recipe, peer)?? as Rank)
     }
 
     fn lower(

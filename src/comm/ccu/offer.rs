@@ -96,7 +96,15 @@ impl Offer {
         let rated = Kind::ALL.iter().filter(is_wanted).map(rate);
         let best = rated.min_by(|a, b| time_ns(a).total_cmp(&time_ns(b)));
         let best = best.ok_or_else(|| self.lack_of_kernels(call.collective))?;
-        best.map_err(|why| why.context(format_args!("the CCU cannot serve {}", call.collective)))
+        best.map_err(|why| {
+            let (what, staging) = (call.collective, format!("{scratch_bytes} bytes of staging"));
+            match why.kind() {
+                ErrorKind::Unsupported => why.context(format_args!("the CCU cannot serve {what}")),
+                _ => unsupported(format_args!(
+                    "the CCU cannot serve {what} with {staging}: {why}"
+                )),
+            }
+        })
     }
 
     pub(super) fn lack_of_kernels(&self, collective: Collective) -> Error {
@@ -140,7 +148,7 @@ fn sides(topology: &Topology, config: &Config) -> Result<Vec<usize>> {
     let found = candidates.find(is_linked).ok_or_else(|| {
         unsupported(format_args!(
             "these {ranks} ranks form neither a line of up to 8 nor a grid of up to 8x8, \
-             with UB links along each side"
+             with UB links along each side; a grid through switches must be named by its two dims"
         ))
     });
     Ok(found?.0)

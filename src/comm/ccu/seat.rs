@@ -114,6 +114,15 @@ impl Seat {
         Poll::Ready(lower(links, mesh, kernel).map(Some))
     }
 
+    /// `None` if that kernel has not been built.
+    pub(super) fn with_kernel<T>(
+        &self,
+        recipe: Recipe,
+        look: impl FnOnce(&Kernel) -> T,
+    ) -> Option<T> {
+        lock(&self.state).kernels.get(&recipe).map(look)
+    }
+
     /// A rank without a share links too, since its peers do not know that yet.
     fn poll_own_vote(
         &self,

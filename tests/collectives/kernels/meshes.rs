@@ -4,7 +4,9 @@ use std::task::Poll;
 
 use jumar::ccu::{Arithmetic, Buffers, Kernel, Kind, Layout, Mesh, Recipe, Shape};
 use jumar::hal::DeviceAddr;
+use jumar::hal::ccu::{Launch, Resource, Share};
 use jumar::mock::Usage;
+use jumar::tables::ccu::{Instruction, Xn};
 use jumar::testing::Mode;
 use jumar::{DataType::*, ErrorKind::*, ReduceOp};
 
@@ -78,6 +80,40 @@ fn both_dies_wait_for_the_streams_earlier_work() {
     for (_, output) in &all {
         assert!(output.to_vec::<u8>().unwrap() == [1; 4 * COUNT]);
     }
+}
+
+#[test]
+fn die_1_reads_its_inbox_behind_the_streams_earlier_work() {
+    let mut rig = Rig::new(&[2, 2], Mode::sim(0));
+    let call = Call::new(Kind::AllGather, I32, 100);
+    let (data, mut producers) = (rig.prepare(call), Vec::new());
+    for rank in 0..4 {
+        let kernel = Kernel::with_arguments_from(rig.layout(rank), call.recipe(), &[0]).unwrap();
+        let runs = kernel.runs(&data.buffers[rank]).unwrap();
+        for run in &runs {
+            let words = kernel.program().words(rig.meshes[rank].token(), run);
+            let inbox = rig.layout(rank).inbox(run.die).unwrap();
+            let store = |(value, id)| Instruction::ValueToXn {
+                to: Xn(id),
+                value,
+                secret: 0,
+            };
+            let code = words.unwrap().into_iter().zip(inbox).map(store);
+            let code: Vec<_> = code.map(|one| one.encode().unwrap()).collect();
+            let needs = [(Resource::Instruction, 32), (Resource::Mission, 1)];
+            let share = Share::reserve(&rig.npus[rank], run.die, &needs).unwrap();
+            let [first, mission] = needs.map(|(resource, _)| share.ids(resource).start);
+            share.load(first, code.as_flattened()).unwrap();
+            let launch = Launch::new(run.die, mission as u8, first, code.len() as u16);
+            #[allow(unsafe_code)]
+            // SAFETY: the program writes only the inbox, which no mission uses yet.
+            unsafe { share.launch(&rig.streams[rank], launch, [None, None]) }.unwrap();
+            producers.push(share);
+        }
+        rig.launch(rank, kernel.program(), &runs);
+    }
+    rig.finish();
+    data.check();
 }
 
 #[test]

@@ -144,6 +144,7 @@ impl<'a, 'r> Run<'a, 'r> {
                 return Ok(Reached::End);
             }
             if self.fuel <= 0 {
+                self.mover.expect_work(usize::MAX);
                 return Ok(Reached::Pause);
             }
             let next = match self.fetch(pc)? {

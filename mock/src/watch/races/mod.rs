@@ -299,6 +299,12 @@ impl Detector {
             let untold = &map.device(actor.device).race;
             let _ = untold.compare_exchange(0, index as u32 + 1, Release, Relaxed);
         }
+        // A host's access fails at once, and so with its own race.
+        if later.unit == Unit::Host {
+            map.device(later.device)
+                .race
+                .store(index as u32 + 1, Release);
+        }
     }
 }
 

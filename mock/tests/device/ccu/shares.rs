@@ -143,7 +143,8 @@ fn a_driver_of_your_own_runs_a_program() -> Result<()> {
         token,
         ..ChannelEntry::default()
     };
-    near.write_ccu_channel(0, 127, &slot_to_bytes(&entry.encode().unwrap()))?;
+    // SAFETY: the test has the whole CCU.
+    unsafe { near.write_ccu_channel(0, 127, &slot_to_bytes(&entry.encode().unwrap())) }?;
     let send = SyncXn {
         to: Xn(8),
         from: Xn(0),
@@ -152,17 +153,20 @@ fn a_driver_of_your_own_runs_a_program() -> Result<()> {
         wait: Wait::default(),
         set: NO_FLAGS,
     };
-    near.ccu()?.load(
-        0,
-        32766,
-        &assemble(&[
-            ArgumentToXn {
-                to: Xn(0),
-                argument: 12,
-            },
-            send,
-        ]),
-    )?;
+    // SAFETY: the test has the whole CCU.
+    unsafe {
+        near.ccu()?.load(
+            0,
+            32766,
+            &assemble(&[
+                ArgumentToXn {
+                    to: Xn(0),
+                    argument: 12,
+                },
+                send,
+            ]),
+        )
+    }?;
 
     let queue = near.create_queue()?;
     let write = |register, value| {

@@ -10,7 +10,7 @@ use jumar_hal::{ErrorKind, Result};
 use super::line::{Line, Outbox};
 use super::wire::Message;
 use super::{Host, Invitation, RemoteSeat, RootInfo, check_address};
-use crate::comm::bootstrap::{DeviceTag, Topic, fingerprint};
+use crate::comm::bootstrap::{DeviceTag, Group, Topic, fingerprint};
 use crate::lock;
 use crate::plan::Rank;
 
@@ -18,6 +18,7 @@ pub(in crate::comm::bootstrap) struct Branch {
     parent: Arc<Line>,
     /// As ranks of the parent.
     members: Arc<[Rank]>,
+    tag: u64,
     host: OnceLock<Host>,
 }
 
@@ -39,10 +40,11 @@ pub(in crate::comm::bootstrap) struct Letter {
 }
 
 impl Branch {
-    pub(super) fn new(parent: &Arc<Line>, members: Arc<[Rank]>) -> Self {
+    pub(super) fn new(parent: &Arc<Line>, Group { members, tag }: Group) -> Self {
         Self {
             parent: Arc::clone(parent),
             members,
+            tag,
             host: OnceLock::new(),
         }
     }
@@ -81,9 +83,10 @@ impl Branch {
         RemoteSeat::dial(directions, rank, self.members.len() as u32, device, timeout)
     }
 
-    /// Groups of the same members are told apart by the order in which they are made.
+    /// Groups of the same members and tag are told apart by the order in which they are made.
     fn next_topic(&self) -> Topic {
-        let members = fingerprint(self.members.iter().flat_map(|rank| rank.to_le_bytes()));
+        let members = self.members.iter().flat_map(|rank| rank.to_le_bytes());
+        let members = fingerprint(members.chain(self.tag.to_le_bytes()));
         let mut state = lock(&self.parent.state);
         let made = state.groups.entry(members).or_default();
         *made += 1;

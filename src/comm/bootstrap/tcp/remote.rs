@@ -12,13 +12,15 @@ use jumar_hal::{Error, Result};
 use super::line::{Line, Outbox, PATIENCE};
 use super::wire::Message;
 use super::{Branch, Directions};
-use crate::comm::bootstrap::{Bootstrap, Deposit, DeviceTag, Rendezvous, Topic, Venue};
+use crate::comm::bootstrap::{Bootstrap, Deposit, DeviceTag, Group, Rendezvous, Topic, Venue};
 use crate::comm::signature::Signature;
 use crate::lock;
 use crate::plan::Rank;
 
 /// The longest that a drop waits for other processes to release this one's exports.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
+/// Peers may keep a failed communicator for long, and this rank has its recovery to get on with.
+const CLOSE_TIMEOUT_AFTER_FAILURE: Duration = Duration::from_millis(250);
 const CLOSE_PERIOD: Duration = Duration::from_millis(1);
 
 pub(in crate::comm::bootstrap) struct RemoteSeat {
@@ -183,8 +185,8 @@ impl Bootstrap for RemoteSeat {
         lock(&self.line.state).closed.contains(&rank)
     }
 
-    fn subgroup(&self, members: Arc<[Rank]>) -> Rendezvous {
-        Rendezvous(Venue::Branch(Arc::new(Branch::new(&self.line, members))))
+    fn subgroup(&self, group: Group) -> Rendezvous {
+        Rendezvous(Venue::Branch(Arc::new(Branch::new(&self.line, group))))
     }
 
     /// Only where the board is at hand, since it alone says at once who is absent.
@@ -221,12 +223,16 @@ impl Drop for Lingering {
             line.changed
                 .wait_timeout_while(state, patience, |state| !state.is_done),
         );
+        let limit = || {
+            line.failure
+                .get()
+                .map_or(CLOSE_TIMEOUT, |_| CLOSE_TIMEOUT_AFTER_FAILURE)
+        };
         while line
             .custody
             .get()
             .is_some_and(|it| it.is_worth_waiting_for())
-            && line.failure.get().is_none()
-            && started.elapsed() < CLOSE_TIMEOUT.min(line.timeout)
+            && started.elapsed() < limit().min(line.timeout)
         {
             thread::sleep(CLOSE_PERIOD);
         }
