@@ -8,7 +8,9 @@ int aclnnInplaceCopyGetWorkspaceSize(void *to, void *from, uint64_t *bytes, void
 int aclnnInplaceCopy(void *workspace, uint64_t bytes, void *executor, aclrtStream);
 int aclnnInplaceDivModsGetWorkspaceSize(void *to, void *by, int mode, uint64_t *, void **);
 int aclnnInplaceDivMods(void *workspace, uint64_t bytes, void *executor, aclrtStream);
+int aclopCompileAndExecute(const char *name);
 
+#define NO_SUCH_OPERATOR 100024
 #define LIST(...) ((const int64_t[]){__VA_ARGS__})
 #define TENSOR(data, axes, shape, strides, offset) \
     aclCreateTensor(shape, axes, ACL_INT32, strides, offset, 2, NULL, 0, data)
@@ -46,6 +48,11 @@ static void kernels(void) {
 
     OK(RUN(aclnnInplaceDivMods, three, aclCreateScalar(&zero, ACL_INT64), 1));
     CHECK(aclrtSynchronizeStream(stream) != 0);
+
+    /* A caller that misses the refusal of an operator must not read its result. */
+    OK(aclrtSynchronizeStream(second));
+    EXPECT(NO_SUCH_OPERATOR, aclopCompileAndExecute("Sin"));
+    EXPECT(NO_SUCH_OPERATOR, aclrtSynchronizeStream(second));
     OK(aclrtDestroyEvent(gate) ?: aclrtDestroyStream(second) ?: aclrtFree(data) ?: aclrtFree(other));
 }
 

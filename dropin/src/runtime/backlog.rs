@@ -72,27 +72,26 @@ impl Backlog {
     /// Returns `false` if `timeout` passed first.
     pub(super) fn wait_for(&self, mark: u64, timeout: Duration) -> Result<bool> {
         let mark = (self.claims.as_ref()).map_or(mark, |_| mark.min(self.stream.mark()));
-        let has_reached = match self.stream.synchronize_until(mark, timeout.min(WARN_AFTER)) {
-            // The stream tells whether that was the caller's timeout or a task's.
-            Err(error) if error.kind() == ErrorKind::Timeout => {
-                self.stream.has_reached(mark)? || self.wait_on(mark, timeout, &error)?
-            }
-            waited => waited.map(|()| true)?,
-        };
+        let mut late = self.lateness(mark, timeout.min(WARN_AFTER))?;
+        if let Some(so_far) = late.as_ref().filter(|_| timeout > WARN_AFTER) {
+            entry::warn(format_args!("still waiting: {so_far}"));
+            late = self.lateness(mark, timeout - WARN_AFTER)?;
+        }
+        let has_reached = late.is_none();
         if let Some(claims) = self.claims.as_ref().filter(|_| has_reached) {
             claims.release(mark);
         }
         Ok(has_reached)
     }
 
-    fn wait_on(&self, mark: u64, timeout: Duration, so_far: &Error) -> Result<bool> {
-        if timeout <= WARN_AFTER {
-            return Ok(false);
-        }
-        entry::warn(format_args!("still waiting: {so_far}"));
-        match self.stream.synchronize_until(mark, timeout - WARN_AFTER) {
-            Err(error) if error.kind() == ErrorKind::Timeout => self.stream.has_reached(mark),
-            waited => waited.map(|()| true),
+    /// Waits for `mark`, and gives the reason if that was not reached in time.
+    fn lateness(&self, mark: u64, timeout: Duration) -> Result<Option<Error>> {
+        match self.stream.synchronize_until(mark, timeout) {
+            // The stream tells whether that was the caller's timeout or a task's.
+            Err(error) if error.kind() == ErrorKind::Timeout => {
+                Ok((!self.stream.has_reached(mark)?).then_some(error))
+            }
+            waited => waited.map(|()| None),
         }
     }
 }

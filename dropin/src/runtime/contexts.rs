@@ -34,6 +34,8 @@ pub struct Context {
     pub(super) stops_on_failure: AtomicBool,
     /// The first fault since it was told to stop on one.
     pub(super) failure: OnceLock<Refusal>,
+    /// The first operator that was refused. Every later wait for a stream fails with it.
+    pub(super) lost_operator: OnceLock<Refusal>,
     /// The machine's devices to which peer access is enabled.
     pub(super) peers: Mutex<BTreeSet<usize>>,
 }
@@ -116,6 +118,7 @@ pub fn set_device(process: &Process, id: i32) -> Result<()> {
                 has_net_service: AtomicBool::new(false),
                 stops_on_failure: AtomicBool::new(false),
                 failure: OnceLock::new(),
+                lost_operator: OnceLock::new(),
                 peers: Mutex::default(),
             }),
             references: 0,

@@ -2,7 +2,7 @@
 
 use crate::abi::{Char, Enum, Ptr};
 use crate::process::Process;
-use crate::refusal::{Result, refuse, within};
+use crate::refusal::{Cause, Result, within};
 
 const MAX_TEXT: usize = 4096;
 /// Not "not supported", of which `torch_npu` only warns before it carries on.
@@ -34,13 +34,17 @@ pub fn set_for_compiler(_: &Process, _option: Enum, value: Ptr<Char>) -> Result<
     value.read_text("value", MAX_TEXT).map(drop)
 }
 
-/// Where PyTorch turns on the 910 family when it finds no `aclnn` kernel.
-pub fn refuse_operator(_: &Process, name: Ptr<Char>) -> Result<()> {
+/// Where PyTorch turns on the 910 family when it finds no `aclnn` kernel. It calls from a thread of
+/// its own, whose failure can reach the program after that has read the result. So waits fail too.
+pub fn refuse_operator(process: &Process, name: Ptr<Char>) -> Result<()> {
     let name = name.read_text("opType", MAX_TEXT)?;
-    refuse!(
-        Code(NO_SUCH_OPERATOR),
+    let refusal = Cause::Code(NO_SUCH_OPERATOR).because(format_args!(
         "the mock has no operator {name}: it runs collectives, so compute on the CPU"
-    )
+    ));
+    if let Ok(context) = process.runtime().current() {
+        (context.lost_operator).get_or_init(|| refusal.clone().routine());
+    }
+    Err(refusal)
 }
 
 /// The mock keeps no log of the program's own.

@@ -261,7 +261,12 @@ impl Stream {
             }
         };
         if has_reached {
-            return Ok(());
+            return self
+                .context
+                .lost_operator
+                .get()
+                .cloned()
+                .map_or(Ok(()), Err);
         }
         let reason = format_args!("stream {} has not finished in {timeout:?}", self.id);
         Err(Cause::Code(ACL_ERROR_RT_STREAM_SYNC_TIMEOUT)
