@@ -79,8 +79,11 @@ impl Contender {
 
 pub fn jumar_bench(lab: &Lab, cell: Cell, flags: &str) -> Command {
     let (collective, Cell { ranks, bytes, .. }) = (name_of(cell.collective), cell);
+    // MPI's broadcast has one buffer, so its root copies nothing to itself.
+    let is_broadcast = cell.collective == Collective::Broadcast;
+    let place = if is_broadcast { "--in-place" } else { "" };
     lab.jumar(&format!(
-        "bench {collective} --ranks {ranks} -b {bytes} -e {bytes} --format json {flags}"
+        "bench {collective} --ranks {ranks} -b {bytes} -e {bytes} --format json {place} {flags}"
     ))
 }
 

@@ -94,15 +94,12 @@ pub fn launch(lab: &Lab) -> Vec<Target> {
 }
 
 pub fn scale(lab: &Lab) -> Vec<Target> {
-    let [smpi, fast, sim, tree, widest] = least(
+    let [smpi, fast, sim, widest] = least(
         lab,
         [
             ("SMPI, 1024 ranks", &|| whole_peer(lab, Peer::Smpi, WIDE)),
             ("fast, 1024 ranks", &|| whole_jumar(lab, WIDE, "")),
             ("sim, 1024 ranks", &|| whole_jumar(lab, WIDE, "--mode sim")),
-            ("sim with a tree, 1024 ranks", &|| {
-                whole_jumar(lab, WIDE, "--mode sim --algorithm binomial")
-            }),
             ("fast, 4096 ranks", &|| whole_jumar(lab, WIDEST, "")),
         ],
     );
@@ -113,15 +110,6 @@ pub fn scale(lab: &Lab) -> Vec<Target> {
         memory(smpi, fast, Some(Goal::AtLeast(2.0))),
         time(&what("`sim`, races on"), smpi, sim, Goal::AtLeast(1.0)),
         memory(smpi, sim, None),
-        Target {
-            goal: None,
-            ..time(
-                "The same with SMPI's algorithm, `binomial`",
-                smpi,
-                tree,
-                Goal::AtLeast(1.0),
-            )
-        },
         time(growth, widest, fast, Goal::AtMost(6.0)),
         memory(widest, fast, Some(Goal::AtMost(6.0))),
     ]

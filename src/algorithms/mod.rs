@@ -20,6 +20,7 @@ mod pairwise;
 mod partials;
 mod ring;
 mod rule;
+mod server_hubs;
 #[cfg(test)]
 pub(crate) mod tests;
 mod tree;
@@ -63,6 +64,10 @@ const REGISTRY: &[(Recipe, Pays)] = &[
     ),
     (Recipe::Custom("hub", hub::one), Pays::Anywhere),
     (Recipe::Custom("two-hubs", hub::two), Pays::OnCpus),
+    (
+        Recipe::Custom("server-hubs", server_hubs::build),
+        Pays::OnCpus,
+    ),
     (
         Recipe::Custom("hierarchical", dimensions::hierarchical),
         Pays::Anywhere,

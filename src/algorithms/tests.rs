@@ -37,6 +37,7 @@ const fn tuning(depth: u32, has_lanes: bool, signalling: Signalling) -> Tuning {
         depth,
         has_lanes,
         signalling,
+        pulls: false,
     }
 }
 
@@ -110,9 +111,14 @@ fn prove(
 ) -> usize {
     let (ranks, mut forms) = (topology.ranks(), 0);
     let all_ways = || {
-        TUNINGS
+        let pulling = Tuning {
+            pulls: true,
+            ..TUNINGS[0]
+        };
+        let ways = TUNINGS.map(|tuning| EVERY_WAY.map(|buffers| (buffers, tuning)));
+        [(Buffers::Plain, pulling)]
             .into_iter()
-            .flat_map(|tuning| EVERY_WAY.map(|buffers| (buffers, tuning)))
+            .chain(ways.into_iter().flatten())
     };
     for algorithm in named(name) {
         for goal in PLANNED.map(|collective| goal(collective, ranks)) {
@@ -123,7 +129,7 @@ fn prove(
             let (first, count) = match ways {
                 Ways::All => (0, usize::MAX),
                 // Segments multiply the work, and do not depend on the number of ranks.
-                Ways::One => ((forms + ranks) % if ranks < 18 { 12 } else { 9 }, 1),
+                Ways::One => ((forms + ranks) % if ranks < 18 { 13 } else { 10 }, 1),
             };
             for (buffers, tuning) in all_ways().skip(first).take(count) {
                 let plan = passes::run(&sketch.parts, routes, buffers, tuning).1;
@@ -160,10 +166,10 @@ fn prove_sizes(sizes: impl Iterator<Item = u32>, ways: Ways) {
         let dims = Dims::new(&[ranks / side, side]).unwrap();
         let by_dimension = if side > 1 { 2 * 9 } else { 0 };
         let forms = prove("auto", &topology, Some(&dims), &Routes::of(&topology), ways);
-        // Eight serve all collectives, two all but all-to-all, the trees six and two-shot four.
+        // Nine serve all collectives, two all but all-to-all, the trees six and two-shot four.
         assert_eq!(
             forms,
-            8 * 9 + 2 * 8 + 2 * 6 + 4 + by_dimension,
+            9 * 9 + 2 * 8 + 2 * 6 + 4 + by_dimension,
             "{ranks} ranks"
         );
     }
@@ -243,7 +249,7 @@ fn relays_serve_a_line_a_star_and_a_square() {
     for neighbours in [line, star, square] {
         let topology = preset(Preset::Ascend950, neighbours.len());
         let routes = Routes::new(&topology, neighbours);
-        assert_eq!(prove("auto", &topology, None, &routes, Ways::All), 104);
+        assert_eq!(prove("auto", &topology, None, &routes, Ways::All), 113);
     }
 }
 

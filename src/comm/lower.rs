@@ -47,6 +47,12 @@ struct Extent {
     len: u64,
 }
 
+/// Whether `next` reduces into what `op` has just written.
+fn is_one_fold(op: &Op, next: &Op) -> bool {
+    let target = |step: Move| (step.to, step.segment, step.lane);
+    matches!((*op, *next), (Op::Move(a), Op::Move(b)) if b.reduces && target(a) == target(b))
+}
+
 impl<'a> Lowering<'a> {
     pub(super) fn new(
         member: &'a Member,
@@ -103,9 +109,9 @@ impl<'a> Lowering<'a> {
         let mut emitter = Emitter::new(self.member, links);
         for start in (0..self.facts.count).step_by(self.choice.piece as usize) {
             let piece = self.piece_at(start);
-            for &op in self.program() {
-                match op {
-                    Op::Move(step) => self.transfer(&mut emitter, step, piece)?,
+            for ops in self.program().chunk_by(is_one_fold) {
+                match ops[0] {
+                    Op::Move(_) => self.transfer(&mut emitter, ops, piece)?,
                     Op::Join => emitter.join()?,
                     Op::Record { to, notify } => emitter.signal(to, notify)?,
                     Op::Wait { from, notify } => emitter.wait(from, notify)?,
@@ -116,17 +122,31 @@ impl<'a> Lowering<'a> {
         Ok(emitter.finish())
     }
 
-    fn transfer(&self, emitter: &mut Emitter<'_>, step: Move, piece: Piece) -> Result<()> {
+    /// Emits moves that have one destination. Where they are cut alike, each extent is finished
+    /// before the next is begun, so that a CPU makes one pass over it.
+    fn transfer(&self, emitter: &mut Emitter<'_>, ops: &[Op], piece: Piece) -> Result<()> {
         let (dtype, op) = (self.facts.dtype, self.facts.call.op);
-        let reduce = step.reduces.then_some(Reduction { dtype, op });
-        let from = self.base(emitter.links, step.from)?;
-        let to = self.base(emitter.links, step.to)?;
-        self.extents(step, piece)
-            .into_iter()
-            .try_for_each(|extent| {
-                let (from, to) = (from.offset(extent.from), to.offset(extent.to));
-                emitter.transfer(step.lane.into(), from, to, extent.len, reduce)
-            })
+        let mut parts = Vec::new();
+        for step in ops.iter().filter_map(Op::as_move) {
+            let ends = [
+                self.base(emitter.links, step.from)?,
+                self.base(emitter.links, step.to)?,
+            ];
+            let extents = self.extents(step, piece).into_iter();
+            parts.extend(extents.map(|extent| (step, ends, extent)));
+        }
+        let mut sorted = parts.clone();
+        sorted.sort_by_key(|(.., extent)| extent.to);
+        let is_cut_alike = sorted.windows(2).all(|pair| {
+            let (a, b) = (pair[0].2, pair[1].2);
+            (a.to, a.len) == (b.to, b.len) || a.to + a.len <= b.to
+        });
+        for (step, [from, to], extent) in if is_cut_alike { sorted } else { parts } {
+            let reduce = step.reduces.then_some(Reduction { dtype, op });
+            let (from, to) = (from.offset(extent.from), to.offset(extent.to));
+            emitter.transfer(step.lane.into(), from, to, extent.len, reduce)?;
+        }
+        Ok(())
     }
 
     fn piece_at(&self, start: u64) -> Piece {

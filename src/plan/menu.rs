@@ -19,6 +19,9 @@ use crate::{Collective, lock};
 const LEAN_MOVES_PER_RANK: usize = 160;
 /// A choice ends once plans with this many moves together were built for it, the likeliest first.
 const MOVES_PER_CHOICE: usize = 1 << 19;
+/// A move takes tens of microseconds to build, prove and link. This is a call's share of that in a
+/// job of many calls, so that a much larger plan has to be clearly faster.
+const SETUP_NS_PER_MOVE: f64 = 1.0;
 /// The segments that are tried on a chip.
 const DEPTHS: [u32; 3] = [1, 4, 16];
 
@@ -109,7 +112,10 @@ impl Menu {
     /// The cheapest plan for a call of `size`.
     pub(crate) fn choose(&self, size: Size) -> Result<Choice> {
         let time_ns = |load: Load, runs| load.time_ns(runs, size.count, size.element_bytes);
-        let floors = self.candidates.iter().map(|one| time_ns(one.floor, 1));
+        let floors = self
+            .candidates
+            .iter()
+            .map(|one| time_ns(one.floor, 1) + one.setup_ns());
         let mut likeliest: Vec<_> = floors.enumerate().collect();
         likeliest.sort_by(|(_, a), (_, b)| a.total_cmp(b));
         let mut best: Option<((f64, usize), u64)> = None;
@@ -128,14 +134,17 @@ impl Menu {
             let Some(piece) = piece_of(plan, size) else {
                 continue;
             };
-            let rating = (time_ns(*load, size.count.div_ceil(piece)), index);
+            let rating = (
+                time_ns(*load, size.count.div_ceil(piece)) + candidate.setup_ns(),
+                index,
+            );
             let (algorithm, tuning) = (&*candidate.algorithm, candidate.tuning);
             tracing::trace!(algorithm, ?tuning, piece, ns = rating.0, "rated a plan");
             if best.is_none_or(|(best, _)| rating < best) {
                 best = Some((rating, piece));
             }
         }
-        let ((time_ns, index), piece) = best.ok_or_else(|| {
+        let ((rating_ns, index), piece) = best.ok_or_else(|| {
             ErrorKind::Exhausted.because(format_args!(
                 "the staging area has {} bytes, and this call needs at least {least_scratch}",
                 size.scratch_bytes
@@ -146,7 +155,7 @@ impl Menu {
             algorithm: Arc::clone(&candidate.algorithm),
             plan: candidate.proved(self)?,
             piece,
-            time_ns,
+            time_ns: rating_ns - candidate.setup_ns(),
         })
     }
 }
@@ -233,9 +242,15 @@ impl Order<'_> {
         };
         let shallow = [forced.unwrap_or(1)];
         let with_lanes = shallow.iter().chain(deep).filter(|_| is_chip && moves_data);
-        let ways = [(shallow[0], false)]
+        let shares_result = matches!(
+            self.goal.collective,
+            Collective::AllReduce | Collective::AllGather | Collective::Broadcast
+        );
+        let may_pull = shares_result && !is_chip && self.buffers == Buffers::Plain;
+        let ways = [(shallow[0], false, false)]
             .into_iter()
-            .chain(with_lanes.map(|&depth| (depth, true)));
+            .chain(may_pull.then_some((shallow[0], false, true)))
+            .chain(with_lanes.map(|&depth| (depth, true, false)));
 
         let (floor, moves) = (
             Floor::of(&sketch.parts, routes, self.costs),
@@ -247,13 +262,14 @@ impl Order<'_> {
             Signalling::Pooled
         };
         let sketch = Arc::new(sketch);
-        let candidate = |(depth, has_lanes)| Candidate {
+        let candidate = |(depth, has_lanes, pulls)| Candidate {
             algorithm: Arc::clone(&algorithm),
             sketch: Arc::clone(&sketch),
             tuning: Tuning {
                 depth,
                 has_lanes,
                 signalling,
+                pulls,
             },
             moves: moves * depth as usize,
             floor: floor.load(depth, has_lanes, self.costs),
@@ -281,6 +297,10 @@ pub(super) fn piece_of(plan: &Plan, size: Size) -> Option<u64> {
 }
 
 impl Candidate {
+    fn setup_ns(&self) -> f64 {
+        self.moves as f64 * SETUP_NS_PER_MOVE
+    }
+
     fn built(&self, menu: &Menu) -> &(Arc<Plan>, Load) {
         self.built.get_or_init(|| {
             let routes = Routes::of(&menu.topology);

@@ -7,7 +7,7 @@ use jumar::testing::{Cluster, machine_for};
 use jumar::topology::{RankTable, TopoFile, Topology};
 use jumar::{Chip, Collective, ErrorKind, Transport};
 
-use crate::case::{COLLECTIVES, Case, Memory, Trial};
+use crate::case::{COLLECTIVES, Case, Memory, Placing, Trial};
 use crate::sequences::{check_from_one_thread, check_from_threads};
 use crate::support::{
     CHIPS, Dice, SMALL_STAGING_BYTES, assert_error, assert_no_leak, cluster, config, topology,
@@ -74,6 +74,23 @@ fn all_five_are_right_on_64_ranks_of_each_chip() {
             .check(&cluster);
         }
         assert_no_leak(cluster);
+    }
+}
+
+#[test]
+fn the_hubs_of_unequal_servers_are_right_in_several_pieces() {
+    for (chip, ranks) in [(Chip::Ascend950, 19), (Chip::Ascend910B, 16)] {
+        let cluster = cluster(chip, ranks, "server-hubs");
+        for collective in COLLECTIVES {
+            for (memory, placing) in Memory::ALL
+                .into_iter()
+                .zip(Placing::ALL.into_iter().cycle())
+            {
+                let mut case = Case::new(collective, 1031);
+                (case.memory, case.placing, case.root) = (memory, placing, 13);
+                case.check(&cluster);
+            }
+        }
     }
 }
 

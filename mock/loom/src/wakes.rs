@@ -65,7 +65,7 @@ fn wait(map: &Map, queue: EngineId) {
 }
 
 /// A worker that is about to rest, and ends when it has run a task.
-fn worker(map: &Arc<Map>, rest: fn(&Map) -> bool) -> JoinHandle<()> {
+fn worker(map: &Arc<Map>, rest: fn(&Map)) -> JoinHandle<()> {
     spawn(map, move |map| {
         loop {
             rest(map);
@@ -97,7 +97,7 @@ fn the_end_of_a_run_wakes_every_waiter() {
 fn a_doorbell_wakes_an_idle_worker() {
     check(
         |map| {
-            let worker = worker(map, |map| map.rest_until_rung(FOR_EVER, || false));
+            let worker = worker(map, |map| _ = map.rest_until_rung(FOR_EVER, || false));
             map.poke(QUEUES[0]);
             worker.join().unwrap();
         },

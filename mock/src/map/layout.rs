@@ -100,6 +100,15 @@ shared! {
         yielded_ns: AtomicU64,
     }
 
+    /// Tells how long ago memory was last written, and so whether the host's cache still has it.
+    #[repr(align(128))]
+    struct Recency {
+        /// The bytes of all long transfers so far.
+        written: AtomicU64,
+        /// By a hash of where they began: that count at the last of them.
+        written_at: [AtomicU64; 4096],
+    }
+
     /// The modelled time of a simulation, which its owner keeps.
     struct Clock {
         now_ps: AtomicU64,
@@ -184,6 +193,7 @@ shared! {
         faults: AtomicU64,
         first_fault: Text,
         clock: Clock,
+        recency: Recency,
         injections: Injections,
         stalls: StallBoard,
         /// What ended processes still held, by [`Resource`].

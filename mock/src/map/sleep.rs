@@ -53,22 +53,20 @@ impl Map {
         shared.doorbell.wanted.swap(0, SeqCst) == 0
     }
 
-    /// A worker's sleep, which only a summons is sure to end. Returns whether it slept.
-    pub(crate) fn rest(&self, timeout: Duration, stops: impl Fn() -> bool) -> bool {
-        self.doze(timeout, || stops() || self.has_unclaimed_work())
+    /// A worker's sleep, which only a summons is sure to end.
+    pub(crate) fn rest(&self, timeout: Duration, stops: impl Fn() -> bool) {
+        self.doze(timeout, || stops() || self.has_unclaimed_work());
     }
 
     /// The same, though engines are ready.
-    pub(crate) fn doze(&self, timeout: Duration, stops: impl Fn() -> bool) -> bool {
+    pub(crate) fn doze(&self, timeout: Duration, stops: impl Fn() -> bool) {
         let shared = &self.header().scheduling;
         let seen = shared.doorbell.futex.load(SeqCst);
         shared.asleep.fetch_add(1, SeqCst);
-        let sleeps = shared.summoned.load(SeqCst) == 0 && !stops();
-        if sleeps {
+        if shared.summoned.load(SeqCst) == 0 && !stops() {
             shared.doorbell.sleep_after(seen, timeout);
         }
         shared.asleep.fetch_sub(1, SeqCst);
-        sleeps
     }
 
     /// A summons that stayed unanswered would keep the next from waking anyone.

@@ -21,8 +21,8 @@ const LONG_WORK_BYTES: usize = 64 << 10;
 /// Shorter ranges stay in cache between passes anyway.
 const TILE_FROM_BYTES: usize = 64 << 10;
 const TILE_BYTES: usize = 2 << 10;
-/// Once all devices together write this much, the cache cannot keep it, and stores bypass it.
-const STREAM_FROM_BYTES: usize = 24 << 20;
+/// Where this much is written between two writes of a range, the cache cannot keep it.
+const STREAM_FROM_BYTES: u64 = 24 << 20;
 const MAX_RANGES: usize = 64;
 
 /// Two ranges of one length that do not overlap.
@@ -182,8 +182,10 @@ impl<'a> Mover<'a> {
         if len < TILE_FROM_BYTES || !self.can_tile() {
             return self.run_cached(0, len);
         }
-        let streams = len * self.targets.len() * self.map.seats.len() >= STREAM_FROM_BYTES;
-        match (streams, self.sources.len() + self.targets.len()) {
+        match (
+            self.outlasts_cache(len),
+            self.sources.len() + self.targets.len(),
+        ) {
             (true, _) => self.run_streamed(len),
             (false, 2) => self.run_cached(0, len),
             (false, _) => {
@@ -193,6 +195,18 @@ impl<'a> Mover<'a> {
                     .for_each(|at| self.run_cached(at, tile.min(len - at)));
             }
         }
+    }
+
+    /// Whether the targets have left the cache since they were last written, as they will again.
+    fn outlasts_cache(&self, len: usize) -> bool {
+        let recency = &self.map.header().recency;
+        let bytes = (len * self.targets.len()) as u64;
+        let now = recency.written.fetch_add(bytes, Ordering::Relaxed) + bytes;
+        let last_target = self.targets[self.targets.len() - 1];
+        let place = self.map.offset_of(last_target.start().as_ptr());
+        let hash = place.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
+        let last = &recency.written_at[hash as usize % recency.written_at.len()];
+        now.saturating_sub(last.swap(now, Ordering::Relaxed)) >= STREAM_FROM_BYTES
     }
 
     /// Whether no tile's stores can reach another tile, or the same bytes twice.
@@ -222,8 +236,12 @@ impl<'a> Mover<'a> {
         let mut tile = Tile(MaybeUninit::uninit());
         let is_source = |target| self.sources.contains(target);
         let in_place: ArrayVec<bool, MAX_RANGES> = self.targets.iter().map(is_source).collect();
-        for at in (0..len).step_by(TILE_BYTES) {
-            let len = TILE_BYTES.min(len - at);
+        // With short tiles the CPU reads the next while it writes the last. But it cannot follow
+        // very many sources at once.
+        let is_short = (2..=MAX_SOURCES).contains(&self.sources.len());
+        let tile_bytes = TILE_BYTES / if is_short { 4 } else { 1 };
+        for at in (0..len).step_by(tile_bytes) {
+            let len = tile_bytes.min(len - at);
             let mut result = place(self.sources[0], at);
             if self.reduce.is_some() {
                 result = tile.0.as_mut_ptr().cast();

@@ -66,6 +66,7 @@ pub(super) struct Memo<'a, 'e> {
     entries: &'e mut Entries,
     scope: [u64; 2],
     device: u32,
+    is_bypassed: bool,
     map: std::marker::PhantomData<fn(&'a Map) -> &'a Map>,
 }
 
@@ -80,12 +81,19 @@ pub(super) fn with<'a>(map: &'a Map, device: u32, mut run: impl FnMut(&mut Memo<
         entries: &mut entries,
         scope,
         device,
+        is_bypassed: false,
         map: std::marker::PhantomData,
     });
     let _ = ENTRIES.try_with(|own| own.set(Some(entries)));
 }
 
 impl<'a> Memo<'a, '_> {
+    /// Notes how many entries wait. Too many would only push each other out.
+    #[inline(always)]
+    pub(super) fn expect(&mut self, entries: u32) {
+        self.is_bypassed = entries > 1 << (ENTRIES_LOG2 - 1);
+    }
+
     /// The bytes, with the device in place of the ids that differ from task to task.
     #[inline(always)]
     fn key(&self, slot: &Slot) -> (Slot, usize) {
@@ -100,6 +108,9 @@ impl<'a> Memo<'a, '_> {
 
     #[inline(always)]
     pub(super) fn recall(&self, slot: &Slot) -> Option<&Action<'a>> {
+        if self.is_bypassed {
+            return None;
+        }
         let (key, index) = self.key(slot);
         let look = |entry: &'_ Entry| {
             let pairs = (key.iter().zip(&entry.key)).chain(self.scope.iter().zip(&entry.scope));
@@ -110,7 +121,11 @@ impl<'a> Memo<'a, '_> {
     }
 
     /// What had the place moves to the one beside it, so that two entries can share a hash.
+    #[inline]
     pub(super) fn remember(&mut self, slot: &Slot, action: Action<'a>) {
+        if self.is_bypassed {
+            return;
+        }
         let (key, index) = self.key(slot);
         // SAFETY: `recall` gives it out only under the same serial number, which no other mapping
         // ever has, and for no longer than that mapping is borrowed.

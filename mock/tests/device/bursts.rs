@@ -1,7 +1,7 @@
 //! The model fuses consecutive transfers. No program may be able to tell.
 
 use half::bf16;
-use jumar_hal::DataType::{self, Bf16, F32, I8, I16, I32};
+use jumar_hal::DataType::{self, Bf16, F32, I8, I16, I32, U8};
 use jumar_hal::ReduceOp::{Max, Min, Sum};
 use jumar_hal::{Chip, DeviceAddr, Npu, Reduction, Result, Task};
 use jumar_mock::Machine;
@@ -128,12 +128,12 @@ fn run_as_one_batch(npu: &Npu, memory: &[u8], transfers: &[Transfer]) -> Result<
 }
 
 fn equals_one_at_a_time(
-    devices: usize,
+    before_each: impl Fn(&Npu) -> Result<()>,
     lens: &[usize],
     longest_run: usize,
     seeds: u64,
 ) -> Result<()> {
-    let npu = Machine::new(Chip::Ascend950, devices)?.npu(0)?;
+    let npu = Machine::new(Chip::Ascend950, 1)?.npu(0)?;
     for seed in 0..seeds {
         let mut rng = seeded(seed);
         let len = lens[rng.random_range(0..lens.len())];
@@ -148,6 +148,7 @@ fn equals_one_at_a_time(
             tops.for_each(|top| *top = *top & 0x80 | 0x3f);
         }
         let transfers = list(&mut rng, types, len, longest_run);
+        before_each(&npu)?;
         let found = run_as_one_batch(&npu, &memory, &transfers)?;
         transfers
             .iter()
@@ -163,23 +164,29 @@ const TILED: &[usize] = &[64 << 10, (64 << 10) + 2052];
 
 #[test]
 fn short_transfers_equal_one_at_a_time() -> Result<()> {
-    equals_one_at_a_time(1, &[8, 12, 64, 260], 4, 4000)
+    equals_one_at_a_time(|_| Ok(()), &[8, 12, 64, 260], 4, 4000)
 }
 
 #[test]
 fn runs_longer_than_a_burst_equal_one_at_a_time() -> Result<()> {
-    equals_one_at_a_time(1, &[8, 132], 150, 400)
+    equals_one_at_a_time(|_| Ok(()), &[8, 132], 150, 400)
 }
 
 #[test]
 fn tiled_transfers_equal_one_at_a_time() -> Result<()> {
-    equals_one_at_a_time(1, TILED, 4, 300)?;
-    equals_one_at_a_time(1, TILED, 20, 40)
+    equals_one_at_a_time(|_| Ok(()), TILED, 4, 300)?;
+    equals_one_at_a_time(|_| Ok(()), TILED, 20, 40)
 }
 
-/// With this many devices, the model's stores bypass the cache from 64 KiB on.
+/// After 24 MiB of other writes, the model's stores bypass the cache.
 #[test]
 fn streamed_transfers_equal_one_at_a_time() -> Result<()> {
-    equals_one_at_a_time(256, TILED, 4, 300)?;
-    equals_one_at_a_time(256, TILED, 20, 40)
+    let evict = |npu: &Npu| {
+        let (stream, both) = (npu.stream()?, npu.allocate(U8, 2 << 20)?);
+        let (from, to) = (both.slice(..1 << 20)?, both.slice(1 << 20..)?);
+        (0..24).try_for_each(|_| stream.copy(from, to))?;
+        stream.synchronize()
+    };
+    equals_one_at_a_time(evict, TILED, 4, 300)?;
+    equals_one_at_a_time(evict, TILED, 20, 40)
 }

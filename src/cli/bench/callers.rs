@@ -94,9 +94,9 @@ impl<'a> InProcess<'a> {
         self
     }
 
-    /// Ends the machine, and gives the faults that have fired on none so far.
+    /// The faults that have fired on none so far.
     pub fn unfired(&mut self) -> &[InjectedFault] {
-        if let Some(cluster) = self.cluster.take() {
+        if let Some(cluster) = &self.cluster {
             let here = cluster.machine().report().unfired;
             self.unfired.retain(|fault| here.contains(fault));
         }
@@ -108,6 +108,7 @@ impl Ranks for InProcess<'_> {
     /// On a new machine, so that a seed does to an algorithm in a list what it does to it alone.
     fn configure(&mut self, config: &Config) -> Result<()> {
         self.unfired();
+        self.cluster = None;
         let machine = self.watch.machine(self.topology, self.mode)?;
         self.faults.inject(&machine)?;
         self.cluster = Some(Cluster::on(&machine, self.topology, config)?);

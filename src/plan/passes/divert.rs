@@ -73,22 +73,30 @@ impl Diversion {
     }
 
     fn apply(self, mut steps: Steps) -> Steps {
-        let end = |area| {
-            self.all(area)
-                .map(|chunks| chunks.range().end)
-                .max()
-                .unwrap_or(0)
+        let extents = self.0.each_ref().map(|sets| {
+            let extent = |set: &RangeSet<u32>| {
+                let whole = set.ranges().reduce(|first, last| first.start..last.end);
+                whole.unwrap_or(0..0)
+            };
+            Vec::from_iter(sets.iter().map(extent))
+        });
+        let widest = |area: Area| {
+            let widths = extents[area as usize].iter().map(|it| it.end - it.start);
+            widths.max().unwrap_or(0)
         };
-        if end(Area::Input) + end(Area::Output) == 0 {
+        if widest(Area::Input) + widest(Area::Output) == 0 {
             return steps;
         }
-        // Scratch gains a mirror of each buffer, so a chunk's neighbours stay its neighbours.
+        // Scratch mirrors a stretch of each buffer, so a chunk's neighbours stay its neighbours.
         let used = steps.scratch_chunks();
-        let mirrors = [used, used + end(Area::Input)];
-        let mirror = |chunks: Chunks| Chunks {
-            area: Area::Scratch,
-            first: mirrors[chunks.area as usize] + chunks.first,
-            ..chunks
+        let mirrors = [used, used + widest(Area::Input)];
+        let mirror = |chunks: Chunks| {
+            let area = chunks.area as usize;
+            Chunks {
+                area: Area::Scratch,
+                first: mirrors[area] + chunks.first - extents[area][chunks.rank as usize].start,
+                ..chunks
+            }
         };
         let place = |chunks: Chunks| match self.of(chunks) {
             Some(set) if set.contains(chunks.first) => mirror(chunks),

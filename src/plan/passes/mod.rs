@@ -2,6 +2,7 @@
 
 mod divert;
 mod interleave;
+mod pull;
 mod relay;
 mod spread;
 mod stagger;
@@ -17,6 +18,8 @@ pub(crate) struct Tuning {
     pub(crate) depth: u32,
     pub(crate) has_lanes: bool,
     pub(crate) signalling: Signalling,
+    /// Whether ranks with plain buffers fetch their results.
+    pub(crate) pulls: bool,
 }
 
 /// What happens where many ranks wait for many.
@@ -37,7 +40,7 @@ pub(crate) fn run(
 ) -> (Steps, Plan) {
     let parts = parts
         .iter()
-        .map(|part| adapt(part.clone(), routes, buffers));
+        .map(|part| adapt(part.clone(), routes, buffers, tuning.pulls));
     let mut steps = interleave::interleave(&parts.collect::<Vec<_>>(), tuning.depth);
     let may_be_in_place = buffers != Buffers::Registered { in_place: false };
     if tuning.has_lanes {
@@ -52,7 +55,7 @@ pub(crate) fn run(
 }
 
 /// Rewrites one segment's `steps` for the links and the buffers that there are.
-fn adapt(steps: Steps, routes: &Routes, buffers: Buffers) -> Steps {
+fn adapt(steps: Steps, routes: &Routes, buffers: Buffers, pulls: bool) -> Steps {
     if steps.layout.goal.collective == Collective::Barrier {
         return steps;
     }
@@ -67,6 +70,7 @@ fn adapt(steps: Steps, routes: &Routes, buffers: Buffers) -> Steps {
             }
             steps
         }
+        Buffers::Plain if pulls => divert::protect_inputs(divert::stage(pull::pull(steps))),
         Buffers::Plain => divert::protect_inputs(divert::stage(steps)),
     }
 }

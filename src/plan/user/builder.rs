@@ -128,6 +128,7 @@ impl Builder {
             depth: 1,
             has_lanes: false,
             signalling: Signalling::Direct,
+            pulls: false,
         };
         let routes = Routes::complete(steps.layout.goal.ranks);
         for (buffers, _) in super::read::BUFFERS {

@@ -101,6 +101,8 @@ impl<'a, 'm> Queue<'a, 'm> {
 
     #[inline(always)]
     fn run_to_tail(&mut self, ring: Ring<'_>, memo: &mut Memo<'a, '_>) {
+        let lap = ring.depth() * u32::from(self.tail < self.head);
+        memo.expect(self.tail + lap - self.head);
         while self.head != self.tail {
             let slot = ring.read(self.head);
             let step = match memo.recall(&slot) {
