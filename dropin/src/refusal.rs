@@ -11,6 +11,7 @@ pub type Result<T> = std::result::Result<T, Refusal>;
 
 /// HCCP's codes for which its headers have no name.
 pub mod ra {
+    pub const LINE_TAKEN: i32 = 128003;
     pub const BAD_REGION: i32 = 128102;
     pub const INVALID: i32 = 128103;
     pub const IN_USE: i32 = 128108;

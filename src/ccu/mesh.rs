@@ -20,9 +20,8 @@ const READY: u8 = 1;
 
 /// One rank's fixed share of each die at work, and its channels to the ranks of each axis.
 ///
-/// Dropping it cuts the peers off. After a failed launch its flags are in no known state, so
-/// drop it, before the buffers, on every rank.
-#[derive(Debug)]
+/// After a failed launch its flags are in no known state. So on every rank drop the stream,
+/// [cut the peers off](Self::cut_off) and drop the mesh, all before the buffers.
 pub struct Mesh {
     layout: Layout,
     ties: Vec<Tie>,
@@ -36,7 +35,13 @@ pub struct Mesh {
     timeout_s: Option<u16>,
 }
 
-#[derive(Debug)]
+/// It leaves out the token.
+impl std::fmt::Debug for Mesh {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        (f.debug_struct("Mesh").field("layout", &self.layout)).finish_non_exhaustive()
+    }
+}
+
 struct Tie {
     die: u8,
     position: usize,
@@ -218,7 +223,7 @@ impl Mesh {
     }
 
     /// Closes the channels to the peers. After `Ok` none touches this rank's memory through them.
-    pub(crate) fn cut_off(&mut self) -> Result<()> {
+    pub fn cut_off(&mut self) -> Result<()> {
         let closed = self.ties.iter_mut().map(|tie| tie.channel.close());
         closed.fold(Ok(()), Result::and)
     }
@@ -276,7 +281,8 @@ impl Mesh {
     ///
     /// # Safety
     /// All ranks launch kernels that match, in the same order. All memory that those reach stays
-    /// alive, and free of races, until the streams have finished or the meshes are dropped. Nobody
+    /// alive, and free of races, until the streams have finished. After a failure it stays so until
+    /// the stream is dropped, [`cut_off`](Self::cut_off) has succeeded and the mesh is dropped. Nobody
     /// loads other code over the program through [`shares`](Self::shares), and if
     /// [`place`](Self::place) has called it new, it has been loaded.
     pub unsafe fn launch(
@@ -300,6 +306,11 @@ impl Mesh {
     /// # Safety
     /// As for [`launch`](Self::launch).
     unsafe fn enqueue(&mut self, stream: &Stream, program: &Program, runs: &[Run]) -> Result<()> {
+        if stream.npu() != self.shares[0].npu() {
+            return Err(invalid(
+                "the stream belongs to another device than the mesh",
+            ));
+        }
         let [first, second] = [0, 1].map(|die| runs.iter().filter(|run| run.die == die).count());
         if self.layout.shape.is_grid() && first != second {
             return Err(invalid(format_args!(

@@ -33,8 +33,8 @@ pub struct Config {
     pub engine: Engine,
     /// How ranks reach each other.
     pub transport: Transport,
-    /// The size of the area through which plain buffers pass, piece by piece. By default 1 MiB on
-    /// the mock, which keeps it in cache, and 200 MiB on a chip.
+    /// The size of the area through which plain buffers pass, piece by piece. By default 1 MiB in
+    /// `fast`, which keeps it in cache, and 200 MiB on a chip or a simulated one.
     pub staging_bytes: Option<u64>,
     /// How long a rank waits for another, rounded up to whole seconds.
     pub timeout: Duration,

@@ -186,7 +186,7 @@ fn terms(
         ranks: topology.ranks() as u32,
         topology: topology.digest(),
         algorithm: selection.wanted.label(),
-        selection: selection.digest() as u32,
+        selection: selection.digest(),
         transport: config.transport,
         can_map,
         engine: config.engine,

@@ -44,7 +44,7 @@ pub(super) struct Terms {
     pub(super) topology: u64,
     pub(super) algorithm: Option<&'static str>,
     /// A digest of all that limits the choice of plans.
-    pub(super) selection: u32,
+    pub(super) selection: u64,
     pub(super) transport: Transport,
     pub(super) can_map: bool,
     pub(super) engine: Engine,
@@ -116,7 +116,7 @@ impl Terms {
                 (task_ns as f32).to_le_bytes(),
                 (bytes_per_ns as f32).to_bits(),
             ),
-            pack(shared_cores.unwrap_or(0).to_le_bytes(), self.selection),
+            self.selection << 16 | u64::from(shared_cores.unwrap_or(0) as u16),
         ])
     }
 }
@@ -166,11 +166,11 @@ impl Signature {
                 ("the staging area", format!("{third} bytes")),
                 (
                     "the backend's cost model",
-                    format!("{fourth:#018x} on {} cores", fifth as u32),
+                    format!("{fourth:#018x} on {} cores", fifth as u16),
                 ),
                 (
                     "the digest of the algorithm, shape, segments and plans",
-                    format!("{:#010x}", fifth >> 32),
+                    format!("{:#014x}", fifth >> 16),
                 ),
                 ("the CCU", named(["unavailable", "available"], c >> 4)),
             ];

@@ -38,6 +38,7 @@ int main(void) {
     uint32_t buffer_bytes;
     init.version = 1, init.phyId = config.phyId, init.nicPosition = 1;
     OK(RaTlvInit(&init, &buffer_bytes, &tlv));
+    EXPECT(128003, RaTlvInit(&init, &buffer_bytes, &(void *){NULL}));
     refused(INVALID, command(CCU_U_OP_GET_VERSION, 0, 0, "", 0), "has not taken the CCU");
     OK(announce(MSG_TYPE_CCU_INIT));
     EXPECT(OTHERS_EUSERS, announce(MSG_TYPE_CCU_INIT));

@@ -44,7 +44,10 @@ structs! {
     MemImportInfo { ub_target_seg_handle: u64, _rest: [u32; 4] }
     MrImportInfoT { r#in: MemImportAttr, out: MemImportInfo }
 
-    CqCreateAttr { _channel: u64, depth: u32, _cookie: u64, ub_mode: Enum, _rest: [u32; 5] }
+    CqCreateAttr {
+        _channel: u64, depth: u32, _cookie: u64, ub_mode: Enum, _unread: [u32; 2],
+        ub_ccu_ex_cfg_valid: u8, ub_ccu_ex_cfg_cqe_flag: u32,
+    }
     CqCreateInfo { _va: u64, id: u32, cqe_size: u32, _rest: [u64; 2] }
     CqInfoT { r#in: CqCreateAttr, out: CqCreateInfo }
 

@@ -351,6 +351,12 @@ pub fn part_of(
         out.set(Handle::NULL);
         return Ok(());
     }
+    if id == NO_MEMBER {
+        refuse!(
+            Invalid,
+            "subCommId {id:#x} says that the caller is no member, but rankIds is set"
+        );
+    }
     let parent = find(process, parent.read("comm")?)?;
     if parent.is_part {
         refuse!(

@@ -27,8 +27,25 @@ const MODES_950: [&[&str]; 6] = [
     &["CCU_MS"],
     &["CCU_SCHED"],
 ];
-const ALGORITHMS: [&str; 10] = [
-    "NA", "fullmesh", "ring", "H-D_R", "NHR", "NHR_V1", "NB", "AHC", "pipeline", "pairwise",
+const MODES_910: [&[&str]; 4] = [
+    &["HOST"],
+    &["AI_CPU", "AICPU_CacheDisable"],
+    &["AIV"],
+    &["HOST_TS"],
+];
+const ALGORITHMS: [&str; 12] = [
+    "NA",
+    "null",
+    "fullmesh",
+    "ring",
+    "H-D_R",
+    "NHR",
+    "NHR_V1",
+    "NB",
+    "AHC",
+    "AHC_BROKE",
+    "pipeline",
+    "pairwise",
 ];
 const OPERATORS: [&str; 7] = [
     "allreduce",
@@ -56,7 +73,7 @@ impl Settings {
     pub(super) fn new(process: &Process, config: Option<Ptr<HcclCommConfig>>) -> Result<Self> {
         let mut settings = Self::from_environment(process)?;
         if let Some(config) = config {
-            settings.apply(config)?;
+            settings.apply(process.chip(), config)?;
         }
         Ok(settings)
     }
@@ -74,19 +91,20 @@ impl Settings {
         let timeout = variable("HCCL_EXEC_TIMEOUT", "0 to 2147483647 seconds", |text| {
             text.parse().ok().and_then(exec_timeout)
         })?;
-        let expansion_mode = match process.chip() {
-            Chip::Ascend950 => variable(
-                "HCCL_OP_EXPANSION_MODE",
-                &MODES_950.concat().join(" or "),
-                |text| {
-                    (1..)
-                        .zip(MODES_950)
-                        .find(|mode| mode.1.contains(&text))
-                        .map(|mode| mode.0)
-                },
-            )?,
-            _ => None,
+        let modes: &[&[&str]] = match process.chip() {
+            Chip::Ascend950 => &MODES_950,
+            _ => &MODES_910,
         };
+        let expansion_mode = variable(
+            "HCCL_OP_EXPANSION_MODE",
+            &modes.concat().join(" or "),
+            |text| {
+                (1..)
+                    .zip(modes)
+                    .find(|mode| mode.1.contains(&text))
+                    .map(|mode| mode.0)
+            },
+        )?;
         let algorithm = variable("HCCL_ALGO", &algorithm_syntax(), |text| {
             is_algorithm(text).then_some(())
         })?;
@@ -107,7 +125,7 @@ impl Settings {
         })
     }
 
-    fn apply(&mut self, config: Ptr<HcclCommConfig>) -> Result<()> {
+    fn apply(&mut self, chip: Chip, config: Ptr<HcclCommConfig>) -> Result<()> {
         let start = config.cast::<u8>();
         let size = config.cast::<u64>().read("config")?;
         let [_, _, magic, version] = config.cast::<[u32; 4]>().read("config")?;
@@ -140,13 +158,17 @@ impl Settings {
         if let Some(level) = field!(hccl_deterministic, 1)
             .filter(|&level| level != HCCL_COMM_DETERMINISTIC_CONFIG_NOT_SET)
         {
-            within("hcclDeterministic", level, 0..=2)?;
+            within("hcclDeterministic", level, 0..=strictest(chip))?;
             self.deterministic = level;
         }
         if let Some(name) = field!(hccl_comm_name, 2) {
             self.name = text_of("hcclCommName", &name)?;
         }
-        if let Some(mode @ 1..) = field!(hccl_op_expansion_mode, 4) {
+        // The 910 family ignores a mode or a timeout that is out of range.
+        let is_strict = chip == Chip::Ascend950;
+        if let Some(mode @ 1..) =
+            field!(hccl_op_expansion_mode, 4).filter(|&mode| is_strict || mode <= 4)
+        {
             within("hcclOpExpansionMode", mode, 0..=7)?;
             self.expansion_mode = mode;
         }
@@ -155,6 +177,7 @@ impl Settings {
         }
         if let Some(seconds) = field!(hccl_exec_time_out, 8)
             .filter(|&seconds| seconds != HCCL_COMM_EXECTIMEOUT_CONFIG_NOT_SET)
+            .filter(|&seconds| is_strict || seconds >= 0)
         {
             within("hcclExecTimeOut", seconds, 0..=i32::MAX)?;
             self.timeout = exec_timeout(seconds.into()).unwrap_or(self.timeout);
@@ -230,13 +253,18 @@ fn is_algorithm(text: &str) -> bool {
     let is_level = |level: &str| {
         level.split_once(':').is_some_and(|(level, name)| {
             is_among(&["level0", "level1", "level2", "level3"], level)
-                && is_among(&ALGORITHMS, name)
+                && ALGORITHMS.contains(&name.trim())
         })
     };
     text.split('/').all(|part| {
         let (operator, levels) = part.split_once('=').unwrap_or((OPERATORS[0], part));
         is_among(&OPERATORS, operator) && levels.split_terminator(';').all(is_level)
     })
+}
+
+/// The highest level of determinism that a call may ask for.
+fn strictest(chip: Chip) -> u32 {
+    if chip == Chip::Ascend910_93 { 1 } else { 2 }
 }
 
 fn deterministic(process: &Process) -> Result<u32> {
@@ -252,6 +280,12 @@ fn deterministic(process: &Process) -> Result<u32> {
 pub fn set(process: &Process, key: Enum, value: i32) -> Result<()> {
     one_of("config", key, &[HCCL_DETERMINISTIC])?;
     within("the value", value, 0..=2)?;
+    if value as u32 > strictest(process.chip()) {
+        refuse!(
+            Unsupported,
+            "the 910_93 takes level 2 only from HCCL_DETERMINISTIC"
+        );
+    }
     if process.chip() != Chip::Ascend950 {
         process.runtime().hccl.deterministic = Some(value as u32);
     }

@@ -16,7 +16,7 @@ use crate::abi::ub::RaInfo;
 use crate::abi::{Addr, Enum, Ptr};
 use crate::handles::{Handle, named};
 use crate::process::{Device, Process};
-use crate::refusal::{Cause, Result, one_of, refuse};
+use crate::refusal::{Cause, Result, one_of, ra, refuse};
 
 /// Makes the drop-in like the releases that take commands only as messages.
 const NO_CUSTOM_CHANNEL: &str = "JUMAR_DROPIN_NO_CUSTOM_CHANNEL";
@@ -57,6 +57,9 @@ pub fn open_line(
     one_of("version", info.version, &[TLV_VERSION])?;
     one_of("nicPosition", info.nic_position, &[NETWORK_OFFLINE as u32])?;
     let (device, dies) = (hccp.device(process, info.phy_id)?, Vec::new());
+    if (hccp.lines.find(|line| line.device.index == device.index)).is_some() {
+        refuse!(Code(ra::LINE_TAKEN), "this device has a TLV handle already");
+    }
     buffer_bytes.set(size_of::<ChannelInfoIn>() as u32);
     out.set(hccp.lines.add(Line { device, dies }));
     Ok(())

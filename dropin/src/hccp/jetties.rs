@@ -29,7 +29,8 @@ const MIN_CCU_BLOCKS: u32 = 16;
 /// The mock gives each jetty completions of its own, so this holds none.
 pub struct CompletionQueue {
     pub(super) port: Handle,
-    is_for_ccu: bool,
+    /// The CCU die that polls it, if one does.
+    die: Option<u8>,
 }
 
 pub struct Jetty {
@@ -151,9 +152,11 @@ pub fn create_completion_queue(
             both.r#in.ub_mode
         );
     }
-    let handle = hccp
-        .completion_queues
-        .add(CompletionQueue { port, is_for_ccu });
+    // Every port is on die 0.
+    let is_on_other_die =
+        both.r#in.ub_ccu_ex_cfg_valid != 0 && both.r#in.ub_ccu_ex_cfg_cqe_flag != 0;
+    let die = is_for_ccu.then_some(is_on_other_die.into());
+    let handle = hccp.completion_queues.add(CompletionQueue { port, die });
     (both.out.id, both.out.cqe_size) = (handle.serial() as u32, SLOT_BYTES as u32);
     out.set(handle);
     info.write("info", both)
@@ -196,7 +199,7 @@ pub fn create(
     for queue in completion_queues {
         let queue = hccp.completion_queues.get(queue)?;
         hccp.check_port(port, "completion queue", queue.port)?;
-        if queue.is_for_ccu != is_for_ccu {
+        if queue.die.is_some() != is_for_ccu {
             refuse!(
                 Invalid,
                 "JETTY_MODE_CCU and JFC_MODE_CCU_POLL go only with each other"
@@ -230,6 +233,12 @@ pub fn create(
         true => Some(hccp.die_of_jetty(&device, &attr)?),
         false => one_of("jettyId", attr.ub_jetty_id, &[0]).map(|()| None)?,
     };
+    if hccp.completion_queues.get(attr.scq_handle)?.die != die {
+        refuse!(
+            Invalid,
+            "the completion queue is in the other CCU die: see ccuExCfg"
+        );
+    }
     let blocks = (attr.sq_depth * BLOCKS_PER_DEPTH)
         .next_power_of_two()
         .max(MIN_BLOCKS);

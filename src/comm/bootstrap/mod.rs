@@ -220,10 +220,11 @@ impl Rendezvous {
     }
 }
 
-/// FNV-1a, which is the same in every build.
+/// The same in every build.
 fn fingerprint(bytes: impl Iterator<Item = u8>) -> u64 {
-    let mix = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-    bytes.fold(0xcbf2_9ce4_8422_2325, mix)
+    let mut digest = crate::topology::Digest::new();
+    bytes.for_each(|byte| digest.bytes(&[byte]));
+    digest.finish()
 }
 
 fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {

@@ -21,7 +21,8 @@ pub struct Request {
     pub buffers: Buffers,
     /// By default `F32`.
     pub dtype: DataType,
-    /// Only a [kernel](Self::kernel) depends on it. By default the sum.
+    /// Only a kernel depends on it. By default the sum.
+    #[doc(hidden)]
     pub op: ReduceOp,
     /// The elements in a block.
     pub count: u64,
