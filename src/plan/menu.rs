@@ -21,7 +21,7 @@ const LEAN_MOVES_PER_RANK: usize = 160;
 const MOVES_PER_CHOICE: usize = 1 << 19;
 /// A move takes tens of microseconds to build, prove and link. This is a call's share of that in a
 /// job of many calls, so that a much larger plan has to be clearly faster.
-const SETUP_NS_PER_MOVE: f64 = 1.0;
+const SETUP_NS_PER_MOVE: f64 = 2.0;
 /// The segments that are tried on a chip.
 const DEPTHS: [u32; 3] = [1, 4, 16];
 

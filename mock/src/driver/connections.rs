@@ -6,8 +6,8 @@ use std::task::Poll;
 
 use jumar_hal::net::Eid;
 use jumar_hal::{
-    ConnectionConfig, ConnectionId, ErrorKind, Exported, HotLock, JettyConfig, QueuePairConfig,
-    Result, Span, TpHandle, TpQuery, TpReply, TpRequest, Transport, UbPort,
+    ConnectionConfig, ConnectionId, ErrorKind, Exported, JettyConfig, QueuePairConfig, Result,
+    Span, TpHandle, TpQuery, TpReply, TpRequest, Transport, UbPort,
 };
 
 use super::control_plane::Ports;
@@ -108,7 +108,7 @@ impl Driver {
             .streams
             .connections
             .get(slot_index(id.0) as usize)
-            .map(HotLock::lock);
+            .map(|slot| slot.lock());
         let live = slot
             .as_deref_mut()
             .and_then(Option::as_mut)

@@ -136,7 +136,7 @@ impl StreamTable {
     }
 
     fn next_due(&self) -> Option<(&Stream, HostTask)> {
-        let mut streams = self.slots.iter().map(|(_, stream)| stream);
+        let mut streams = self.slots.iter().map(|(_, stream)| &**stream);
         streams.find_map(|stream| {
             let is_well = self.is_well(stream);
             Some((stream, is_well.then(|| stream.host_tasks.start_due())??))

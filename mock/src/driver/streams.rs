@@ -29,8 +29,9 @@ use crate::sched::Waiter;
 pub(super) struct StreamTable {
     pub(super) platform: Arc<Platform>,
     pub(super) device: u32,
-    pub(super) slots: boxcar::Vec<Stream>,
-    pub(super) connections: boxcar::Vec<HotLock<Option<Connection>>>,
+    /// Both are boxed, since a list takes room for 32 at once and most devices need one or two.
+    pub(super) slots: boxcar::Vec<Box<Stream>>,
+    pub(super) connections: boxcar::Vec<Box<HotLock<Option<Connection>>>>,
     pub(super) is_closed: AtomicBool,
 }
 
@@ -114,7 +115,7 @@ impl Driver {
     fn stream(&self, id: StreamId) -> Result<&Stream> {
         let slot = self.streams.slots.get(queue_id(id) as usize);
         let live = slot.filter(|slot| id.0 != 0 && slot.handle.load(Acquire) == id.0);
-        live.ok_or_else(|| self.bad_handle("stream", id.0))
+        (live.map(|slot| &**slot)).ok_or_else(|| self.bad_handle("stream", id.0))
     }
 
     #[inline(always)]
@@ -189,7 +190,7 @@ impl Streams for Driver {
         let stream = loop {
             match self.streams.slots.get(queue as usize) {
                 Some(stream) => break stream,
-                None => self.streams.slots.push(Stream::default()),
+                None => self.streams.slots.push(Box::default()),
             };
         };
         let mut submitter = stream.submitter.lock();

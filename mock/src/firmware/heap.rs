@@ -11,6 +11,8 @@ pub(super) struct Heap {
     by_len: BTreeSet<(u64, u64)>,
     /// Whether any range came back with data in it. Until then all hold zeros.
     pub(super) was_used: bool,
+    /// The huge pages that small ranges share, by their start.
+    pub(super) shared_pages: Vec<u64>,
 }
 
 impl Heap {

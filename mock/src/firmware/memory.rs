@@ -1,5 +1,6 @@
 //! Allocations, and the windows of address space through which they are seen.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -7,12 +8,14 @@ use jumar_hal::{DeviceAddr, ErrorKind, Result, Span};
 
 use super::{Firmware, lock};
 use crate::map::{
-    CHUNK_BYTES, FIRST_ADDR, GRANULE, HUGE_PAGE, MAX_CHUNKS, MAX_WINDOWS, REGISTER_GRANULES,
-    Resource, Window, WindowKind, granule_of,
+    CHUNK_BYTES, FIRST_ADDR, GRANULE, HUGE_PAGE, MAX_CHUNKS, MAX_WINDOWS, ProcessId,
+    REGISTER_GRANULES, Resource, Window, WindowKind, granule_of,
 };
 
 /// From this size on, whole huge pages are worth the memory that they waste.
 const HUGE_FROM: u64 = HUGE_PAGE;
+/// How many huge pages a guest process commits for its small allocations.
+const SHARED_HUGE_PAGES: usize = 2;
 const PAGE: u64 = 4096;
 const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
 
@@ -129,6 +132,9 @@ impl Firmware {
             heap.take(size, unit)
         });
         let may_be_dirty = heap.was_used;
+        if let Some(offset) = offset.filter(|_| unit < HUGE_PAGE) {
+            self.share_huge_pages(&mut heap.shared_pages, offset..offset + size);
+        }
         drop(heap);
         let offset = offset.ok_or_else(|| {
             ErrorKind::Exhausted.because(format_args!(
@@ -153,6 +159,22 @@ impl Firmware {
             .wrapping_mul(GOLDEN)
             >> 58;
         Ok(offset + skew * slack / 64)
+    }
+
+    /// Where ranks are processes, each runs the others' engines, and would fault on every small
+    /// page of their rings and buffers. So the first of those lie on huge pages.
+    fn share_huge_pages(&self, pages: &mut Vec<u64>, range: Range<u64>) {
+        if self.process == ProcessId::OWNER || self.map.mode.is_sim() {
+            return;
+        }
+        for page in [range.start, range.end - 1].map(|at| at - at % HUGE_PAGE) {
+            if pages.len() < SHARED_HUGE_PAGES && !pages.contains(&page) {
+                pages.push(page);
+                if let Some(bytes) = self.map.bytes(page, HUGE_PAGE) {
+                    bytes.use_huge_pages();
+                }
+            }
+        }
     }
 
     fn chunks(&self) -> &[AtomicU32] {

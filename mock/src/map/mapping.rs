@@ -285,7 +285,7 @@ impl<'a> Bytes<'a> {
             .iter()
             .step_by(HUGE_PAGE as usize)
         {
-            byte.store(0, Relaxed);
+            std::hint::black_box(byte.load(Relaxed));
         }
         // SAFETY: the range is mapped, and this advice changes no byte.
         unsafe { libc::madvise(self.start.as_ptr().cast(), self.len, MADV_COLLAPSE) };
