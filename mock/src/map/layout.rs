@@ -254,8 +254,6 @@ shared! {
         life: AtomicU32,
         /// Whether the wait that expired last was part of a stall.
         is_stalled: AtomicU32,
-        /// When it last did long work, on the monotonic clock.
-        long_work_ns: AtomicU64,
         /// Why the engine last refused a descriptor.
         refusal: Text,
     }

@@ -1,7 +1,7 @@
 //! Which engines a thread takes.
 //!
-//! Data that another core wrote last is several times slower to reach, and another process's is
-//! not even mapped yet. So each thread has its own devices, and leaves the others' engines to them
+//! Data that another core wrote last is several times slower to reach.
+//! So each thread has its own devices, and leaves the others' engines to them
 //! for a moment. That is only a preference: no thread sleeps while any engine is ready.
 
 use std::ops::Range;
@@ -9,23 +9,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Scheduler;
-use crate::host::monotonic_ns;
 use crate::map::{Engine, EngineId};
 use crate::model;
 
 /// How long a thread leaves a ready engine to the thread whose device it is on.
 const PATIENCE_NS: u64 = 4_000;
-/// For so long after long work an engine is likely to do more.
-const HEAVY_FOR_NS: u64 = 50_000_000;
-
-/// Which of the others' engines a thread takes, where none of its own is ready.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Greed {
-    None,
-    /// Those that have done no long work since this time.
-    Light(u64),
-    All,
-}
 
 /// What running one engine came to.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,7 +38,8 @@ pub(super) struct Runner {
     role: Role,
     /// Where the search for a ready engine starts.
     cursor: EngineId,
-    greed: Greed,
+    /// Whether it takes the others' engines, where none of its own is ready.
+    is_greedy: bool,
     /// Since when it has had nothing of its own, or 0.
     idle_since_ns: u64,
 }
@@ -61,7 +50,7 @@ impl Runner {
         Self {
             role,
             cursor,
-            greed: Greed::None,
+            is_greedy: false,
             idle_since_ns: 0,
         }
     }
@@ -69,7 +58,7 @@ impl Runner {
     /// One that takes any engine from the start.
     pub(super) fn greedy() -> Self {
         let mut runner = Self::new(Role::Helper(0), EngineId(0));
-        runner.greed = Greed::All;
+        runner.is_greedy = true;
         runner
     }
 
@@ -78,23 +67,16 @@ impl Runner {
         if self.idle_since_ns == 0 {
             self.idle_since_ns = now_ns;
         }
-        let is_spent = self.greed == Greed::None && now_ns - self.idle_since_ns >= PATIENCE_NS;
-        if is_spent {
-            self.greed = match self.role {
-                Role::Loner(_) => Greed::Light(now_ns.saturating_sub(HEAVY_FOR_NS)),
-                _ => Greed::All,
-            };
-        }
-        is_spent
+        now_ns - self.idle_since_ns >= PATIENCE_NS && self.turn_greedy()
     }
 
     /// Returns whether that is news.
     pub(super) fn turn_greedy(&mut self) -> bool {
-        std::mem::replace(&mut self.greed, Greed::All) != Greed::All
+        !std::mem::replace(&mut self.is_greedy, true)
     }
 
     pub(super) fn regain_patience(&mut self) {
-        (self.greed, self.idle_since_ns) = (Greed::None, 0);
+        (self.is_greedy, self.idle_since_ns) = (false, 0);
     }
 }
 
@@ -110,11 +92,7 @@ impl Scheduler {
             return Ran::Nothing;
         };
         let is_long = model::run(&self.map, id, &|| self.ask_for_help());
-        let engine = self.map.engine(id);
-        if is_long {
-            engine.long_work_ns.store(monotonic_ns(), Relaxed);
-        }
-        let device = engine.device.load(Relaxed);
+        let device = self.map.engine(id).device.load(Relaxed);
         self.map.end_run(id);
         (runner.cursor.0, runner.idle_since_ns) = (id.0 + 1, 0);
         if is_long {
@@ -143,13 +121,8 @@ impl Scheduler {
             own.contains(&device) || matches!(runner.role, Role::Caller(it) if it == device)
         };
         let (map, cursor) = (&self.map, runner.cursor);
-        (map.claim_ready_if(cursor, is_own)).or_else(|| match runner.greed {
-            Greed::None => None,
-            Greed::Light(since_ns) => {
-                map.claim_ready_if(cursor, |it| it.long_work_ns.load(Relaxed) <= since_ns)
-            }
-            Greed::All => map.claim_ready(cursor),
-        })
+        (map.claim_ready_if(cursor, is_own))
+            .or_else(|| runner.is_greedy.then(|| map.claim_ready(cursor))?)
     }
 
     /// Where each rank is a process, those that are awake help each other.
