@@ -22,6 +22,8 @@ const MOVES_PER_CHOICE: usize = 1 << 19;
 /// A move takes tens of microseconds to build, prove and link. This is a call's share of that in a
 /// job of many calls, so that a much larger plan has to be clearly faster.
 const SETUP_NS_PER_MOVE: f64 = 2.0;
+/// Where all ranks read all blocks of one, keeping track of the readers takes cubic time.
+const MAX_PULLING_RANKS: u32 = 128;
 /// The segments that are tried on a chip.
 const DEPTHS: [u32; 3] = [1, 4, 16];
 
@@ -246,7 +248,10 @@ impl Order<'_> {
             self.goal.collective,
             Collective::AllReduce | Collective::AllGather | Collective::Broadcast
         );
-        let may_pull = shares_result && !is_chip && self.buffers == Buffers::Plain;
+        let may_pull = shares_result
+            && !is_chip
+            && self.buffers == Buffers::Plain
+            && self.goal.ranks <= MAX_PULLING_RANKS;
         let ways = [(shallow[0], false, false)]
             .into_iter()
             .chain(may_pull.then_some((shallow[0], false, true)))

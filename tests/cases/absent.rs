@@ -111,8 +111,14 @@ pub fn is_late(actor: &Actor) -> Result<()> {
     assert_eq!(error.rank(), Some(0));
     if actor.rank == 1 {
         let report = error.report().unwrap();
+        // On the vendor backend a kernel waits, and not a task of the stream.
+        let code = if report.contains("TASK_CCU") {
+            "EI0018"
+        } else {
+            "EI0002"
+        };
         assert!(
-            report.starts_with("EI0002") && report.contains("opIndex[12]"),
+            report.starts_with(code) && report.contains("opIndex[12]"),
             "{report}"
         );
     }

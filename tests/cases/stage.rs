@@ -147,7 +147,12 @@ impl Stage {
         // The command's own status also counts the faults that a scene provokes.
         let said = [output.stdout, output.stderr].concat();
         let said = String::from_utf8_lossy(&said);
-        assert!(said.contains("test result: ok. 1 passed"), "{said}");
+        // A test that fails shows its children's results too.
+        let results = Vec::from_iter(said.lines().filter(|line| line.contains("test result: ")));
+        assert!(
+            matches!(results[..], [only] if only.contains("ok. 1 passed")),
+            "{said}"
+        );
     }
 }
 

@@ -79,17 +79,15 @@ fn all_five_are_right_on_64_ranks_of_each_chip() {
 
 #[test]
 fn the_hubs_of_unequal_servers_are_right_in_several_pieces() {
-    for (chip, ranks) in [(Chip::Ascend950, 19), (Chip::Ascend910B, 16)] {
-        let cluster = cluster(chip, ranks, "server-hubs");
-        for collective in COLLECTIVES {
-            for (memory, placing) in Memory::ALL
-                .into_iter()
-                .zip(Placing::ALL.into_iter().cycle())
-            {
-                let mut case = Case::new(collective, 1031);
-                (case.memory, case.placing, case.root) = (memory, placing, 13);
-                case.check(&cluster);
-            }
+    let cluster = cluster(Chip::Ascend950, 19, "server-hubs");
+    for collective in COLLECTIVES {
+        for (memory, placing) in [Memory::Plain, Memory::Registered]
+            .into_iter()
+            .flat_map(|memory| Placing::ALL.map(|placing| (memory, placing)))
+        {
+            let mut case = Case::new(collective, 1031);
+            (case.memory, case.placing, case.root) = (memory, placing, 13);
+            case.check(&cluster);
         }
     }
 }

@@ -134,9 +134,14 @@ fn variables_are_checked() {
             "allreduce=level0:NA;level1:H-D_R",
             "level1:star",
         ),
+        ("HCCL_ALGO", "level0:null;level1:AHC_BROKE", "level1:RING"),
     ] {
         assert_eq!(with(name, good).expect(0).stderr, "");
         (with(name, bad).expect(70)).says(&format!("(1): EI0001: {name} is {bad:?}, but must be"));
+    }
+    for (mode, status) in [("HOST", 0), ("CCU_MS", 70)] {
+        let mut command = RULES.on("--chip 910b --ranks 2", "works threads");
+        run(command.env("HCCL_OP_EXPANSION_MODE", mode)).expect(status);
     }
     (with("HCCL_ENTRY_LOG_ENABLE", "1").expect(0)).says("rank 1: all-reduce of 1 int32");
 }

@@ -162,6 +162,7 @@ fn what_cannot_be_a_table_is_refused_without_reading_it_all() {
     assert!(error.to_string().contains("limit of 4 MiB"));
     assert!(refusal("[".repeat((1 << 24) + 1)).contains("limit of 16777216 values"));
     assert!(refusal("{".repeat((1 << 21) + 1)).contains("limit of 2097152 objects"));
+    assert!(refusal(r#""rank_id""#.repeat((1 << 17) + 1)).contains("limit of 131072 rank ids"));
     let long = json!({"status": "completed", "version": "1.0", "server_list": vec![0; 65537]});
     let expected = "server_list: found a list of 65537, expected at most 65536 entries";
     assert_eq!(refusal(long.to_string()), expected);

@@ -146,9 +146,8 @@ impl Firmware {
         if let Some(bytes) = self.map.bytes(offset, size).filter(|_| is_huge) {
             bytes.use_huge_pages();
         }
-        let needs_wiping = kind == WindowKind::Ring && may_be_dirty;
-        if let Some(bytes) = self.map.bytes(offset, size).filter(|_| needs_wiping) {
-            bytes.zero();
+        if kind == WindowKind::Ring && may_be_dirty {
+            self.map.zero(offset, size);
         }
         // Rings advance in step. If all began on a page, they would share a few sets of the cache.
         let skew = self
@@ -209,10 +208,10 @@ impl Firmware {
             .zip(self.chunks())
             .filter(|(_, chunk)| chunk.load(Relaxed) == self.process.0);
         for (index, chunk) in own {
-            let bytes = self
-                .map
-                .bytes(self.map.heap().start + index * CHUNK_BYTES, CHUNK_BYTES);
-            bytes.filter(|_| are_unused).inspect(|bytes| bytes.zero());
+            if are_unused {
+                self.map
+                    .zero(self.map.heap().start + index * CHUNK_BYTES, CHUNK_BYTES);
+            }
             chunk.store(if are_unused { 0 } else { u32::MAX }, Release);
         }
     }
@@ -224,8 +223,8 @@ impl Firmware {
         let size = len.next_multiple_of(unit);
         // What the host has freed must not turn up in a device's memory.
         let is_wiped = unit == HUGE_PAGE || kind == WindowKind::Pinned;
-        if let Some(bytes) = self.map.bytes(offset, size).filter(|_| is_wiped) {
-            bytes.zero();
+        if is_wiped {
+            self.map.zero(offset, size);
         }
         let mut heap = lock(&self.heap);
         heap.give(offset, size);

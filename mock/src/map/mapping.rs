@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 use memmap2::{MmapOptions, MmapRaw};
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
 use nix::libc;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap};
@@ -172,6 +172,16 @@ impl Mapping {
         })
     }
 
+    /// Zeroes a range, by giving its whole pages back to the system.
+    pub(crate) fn zero(&self, offset: u64, len: u64) {
+        // Not by `MADV_REMOVE`, which qemu ignores and reports as done.
+        let hole = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        if fallocate(&self.file, hole, offset as libc::off_t, len as libc::off_t).is_err() {
+            let bytes = self.bytes(offset, len).map(Bytes::atomics::<AtomicU8>);
+            (bytes.into_iter().flatten()).for_each(|byte| byte.store(0, Relaxed));
+        }
+    }
+
     /// A table at a place that the layout fixes.
     #[inline(always)]
     pub(crate) fn slice<T: Shared>(&self, offset: u64, count: usize) -> &[T] {
@@ -289,21 +299,5 @@ impl<'a> Bytes<'a> {
         }
         // SAFETY: the range is mapped, and this advice changes no byte.
         unsafe { libc::madvise(self.start.as_ptr().cast(), self.len, MADV_COLLAPSE) };
-    }
-
-    /// Zeroes the range, by giving its whole pages back to the system.
-    pub(crate) fn zero(self) {
-        let page = rustix::param::page_size();
-        let lead = self.start.align_offset(page).min(self.len);
-        let whole = (self.len - lead) / page * page;
-        let pages = self.start.as_ptr().wrapping_add(lead);
-        // SAFETY: the pages lie in the range and stay mapped. They read as zeros afterwards, which
-        // their users allow for, since others may write them.
-        let removed = unsafe { libc::madvise(pages.cast(), whole, libc::MADV_REMOVE) } == 0;
-        let bytes = self.atomics::<AtomicU8>();
-        let rest = &bytes[lead + if removed { whole } else { 0 }..];
-        for byte in bytes[..lead].iter().chain(rest) {
-            byte.store(0, Relaxed);
-        }
     }
 }

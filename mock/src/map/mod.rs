@@ -230,6 +230,10 @@ impl Map {
         self.heap_start..self.mapping.len()
     }
 
+    pub(crate) fn zero(&self, offset: u64, len: u64) {
+        self.mapping.zero(offset, len);
+    }
+
     /// Allocated memory. `None` unless the range lies within the heap.
     #[inline]
     pub(crate) fn bytes(&self, offset: u64, len: u64) -> Option<Bytes<'_>> {

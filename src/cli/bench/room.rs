@@ -4,17 +4,20 @@ use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
 use indicatif::BinaryBytes;
+use jumar::plan::MAX_RANKS;
 use jumar::testing::Mode;
 use jumar::{Chip, Collective, Transport};
 
 use super::Job;
-use super::args::{AUTO, Backend, Buffers, PAIRWISE};
+use super::args::{AUTO, Backend, Buffers, Callers, PAIRWISE};
 use super::case::{Case, is_batch};
 
 /// Allows for a rank's rings, its staging area and its share of the checking.
 const RANK_OVERHEAD_BYTES: u64 = 2 << 20;
 /// A chip's staging area, which takes memory as far as it is used.
 const SIM_STAGING_BYTES: u64 = 200 << 20;
+/// A process of its own, with the huge pages that it takes of the mock.
+const PROCESS_BYTES: u64 = 6 << 20;
 /// The rings of a jetty or a queue pair.
 const LINK_BYTES: u64 = 48 << 10;
 /// A machine's jetties, queue pairs and streams together.
@@ -22,6 +25,11 @@ const MAX_ENGINES: u64 = 1 << 18;
 
 /// Checks the largest size, under the algorithm with the most links.
 pub fn check(job: &Job, available_bytes: u64) -> Result<()> {
+    let (collective, ranks) = (job.args.collective, job.topology.ranks() as u64);
+    ensure!(
+        is_batch(collective) || ranks <= MAX_RANKS.into(),
+        "a collective has at most {MAX_RANKS} ranks, not {ranks}"
+    );
     let mut most_links = 0;
     for algorithm in &job.algorithms {
         match links(job, algorithm) {
@@ -30,7 +38,9 @@ pub fn check(job: &Job, available_bytes: u64) -> Result<()> {
             Err(error) => return Err(error),
         }
     }
-    let check = |case| check_memory(case, job.args.site.mode, most_links, available_bytes);
+    let processes = ranks * u64::from(job.args.callers() == Callers::Processes);
+    let other_bytes = most_links * LINK_BYTES + processes * PROCESS_BYTES;
+    let check = |case| check_memory(case, job.args.site.mode, other_bytes, available_bytes);
     job.cases.last().map_or(Ok(()), check)
 }
 
@@ -88,7 +98,7 @@ fn network_pairs(Job { args, topology, .. }: &Job) -> u64 {
     groups.values().map(|size| size * (ranks - size)).sum()
 }
 
-pub fn check_memory(case: &Case, mode: Mode, links: u64, available_bytes: u64) -> Result<()> {
+pub fn check_memory(case: &Case, mode: Mode, other_bytes: u64, available_bytes: u64) -> Result<()> {
     let (collective, ranks) = (case.collective, case.ranks as u64);
     let is_staged = case.buffers == Buffers::Plain || case.is_varied() || is_batch(collective);
     let data_bytes = match mode {
@@ -101,9 +111,7 @@ pub fn check_memory(case: &Case, mode: Mode, links: u64, available_bytes: u64) -
         _ => case.allocated_bytes(),
     };
     let each = data_bytes + RANK_OVERHEAD_BYTES;
-    let needed = each
-        .saturating_mul(ranks)
-        .saturating_add(links * LINK_BYTES);
+    let needed = each.saturating_mul(ranks).saturating_add(other_bytes);
     ensure!(
         needed <= available_bytes,
         "{collective} of {} on {ranks} ranks needs {} of memory, and {} are available; \

@@ -400,8 +400,8 @@ fn links_take_room_where_every_pair_has_one() {
         );
     }
     let case = case(Collective::AllToAll, DataType::U8, 8, 1);
-    check_memory(&case, Mode::Fast, 1024, 65 << 20).unwrap();
-    check_memory(&case, Mode::Fast, 1024, 63 << 20).unwrap_err();
+    check_memory(&case, Mode::Fast, 48 << 20, 65 << 20).unwrap();
+    check_memory(&case, Mode::Fast, 48 << 20, 63 << 20).unwrap_err();
     // 512 ranks have 512 streams and 512 * 511 jetties, which is all there are.
     links(&job("all-to-all --ranks 512 --transport ub"), "auto").unwrap();
     links(&job("all-to-all --ranks 513 --transport ub"), "auto").unwrap_err();

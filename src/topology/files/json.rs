@@ -13,6 +13,8 @@ pub(crate) use crate::topology::text::quote;
 const MAX_VALUES: usize = 1 << 24;
 /// In a tree of values, even the smallest object takes over 600 bytes.
 const MAX_OBJECTS: usize = 1 << 21;
+/// A table far past the limit of ranks is refused before it is parsed. Nearer to it, the place is named.
+const MAX_RANK_IDS: usize = 2 * crate::topology::MAX_RANKS;
 const MAX_CAUSE_CHARS: usize = 300;
 
 /// Reads a file or a pipe, but no more of it than `parse` needs to refuse it.
@@ -21,20 +23,28 @@ pub fn read(path: &Path, limit_mib: u64) -> Result<Vec<u8>> {
 }
 
 pub fn parse(bytes: &[u8], limit_mib: u64) -> Result<Value> {
-    let limits = [(",[{", MAX_VALUES, "values"), ("{", MAX_OBJECTS, "objects")];
+    let limits = [
+        (&[",", "[", "{"][..], MAX_VALUES, "values"),
+        (&["{"], MAX_OBJECTS, "objects"),
+        (&["\"rank_id\""], MAX_RANK_IDS, "rank ids"),
+    ];
     parse_counting(bytes, limit_mib, &limits)
 }
 
 /// Straight into a type whose lists hold only lists and objects, so that those alone take memory.
 pub fn parse_as<T: DeserializeOwned>(bytes: &[u8], limit_mib: u64) -> Result<T> {
-    parse_counting(bytes, limit_mib, &[("[{", MAX_VALUES, "lists and objects")])
+    parse_counting(
+        bytes,
+        limit_mib,
+        &[(&["[", "{"], MAX_VALUES, "lists and objects")],
+    )
 }
 
 /// Each of `limits` has the marks that start a thing, how many there may be, and its name.
 fn parse_counting<T: DeserializeOwned>(
     bytes: &[u8],
     limit_mib: u64,
-    limits: &[(&str, usize, &str)],
+    limits: &[(&[&str], usize, &str)],
 ) -> Result<T> {
     check_size(bytes.len() as u64, limit_mib)?;
     let text = decode(bytes);
@@ -43,7 +53,7 @@ fn parse_counting<T: DeserializeOwned>(
         return Err(FileError::new(FileErrorKind::Syntax, "", problem));
     }
     for &(marks, most, what) in limits {
-        let mut starts = marks.chars().flat_map(|mark| text.matches(mark));
+        let mut starts = marks.iter().flat_map(|&mark| text.matches(mark));
         if text.len() > most && starts.nth(most).is_some() {
             let problem = format!("the file has more than the limit of {most} {what}");
             return Err(unreadable(problem));
