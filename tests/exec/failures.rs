@@ -17,6 +17,8 @@ const MAX_CALLS: usize = 2000;
 const NETWORK_NOISE: &[&str] = &[
     "jumar: warning: RaInit refused (528001)",
     "jumar: warning: a task failed",
+    "jumar: warning: queue pair 0 failed with remote access error",
+    "jumar: warning: RaSendNormalWrlist refused (128103): queue pair 0 has failed",
     "error: the machine saw",
 ];
 
