@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 use std::{fmt, fs, ptr};
 
@@ -39,7 +39,19 @@ pub struct Watch {
 }
 
 /// The threads of this process that are in a long wait, under any watch.
-static WAITERS: Mutex<Vec<Arc<Waiter>>> = Mutex::new(Vec::new());
+///
+/// A fork may catch the watchdog holding the list's lock, so each generation has a list of its own.
+fn all_waiters() -> MutexGuard<'static, Vec<Arc<Waiter>>> {
+    const GENERATIONS: usize = 64;
+    static LISTS: [(AtomicU32, Mutex<Vec<Arc<Waiter>>>); GENERATIONS] =
+        [const { (AtomicU32::new(0), Mutex::new(Vec::new())) }; GENERATIONS];
+    let own = std::process::id();
+    let index = LISTS.iter().position(|(process, _)| {
+        let taken = process.compare_exchange(0, own, Relaxed, Relaxed);
+        taken.is_ok() || taken == Err(own)
+    });
+    lock(&LISTS[index.unwrap_or(GENERATIONS - 1)].1)
+}
 
 struct Waiter {
     watch: Weak<Watch>,
@@ -85,7 +97,7 @@ impl Watch {
             serial: NEXT.fetch_add(1, Relaxed),
             rounds: AtomicU64::new(0),
         });
-        lock(&WAITERS).push(Arc::clone(&waiter));
+        all_waiters().push(Arc::clone(&waiter));
         Waiting(waiter)
     }
 
@@ -103,7 +115,7 @@ impl Watch {
 
     /// For each long wait: a number of its own, its device, and how often it has looked.
     pub fn waiters(&self) -> Vec<(u64, u32, u64)> {
-        let waiters = lock(&WAITERS);
+        let waiters = all_waiters();
         let own = waiters.iter().filter(|it| ptr::eq(it.watch.as_ptr(), self));
         own.map(|it| (it.serial, it.device, it.rounds.load(Relaxed)))
             .collect()
@@ -118,7 +130,7 @@ impl Watch {
     /// still, under any watch.
     pub fn waiting_threads() -> HashSet<u32> {
         let is_still = |watch: Arc<Self>| watch.is_still.load(Relaxed);
-        let waiters = lock(&WAITERS).clone();
+        let waiters = all_waiters().clone();
         let stuck = (waiters.iter()).filter(|it| it.watch.upgrade().is_some_and(is_still));
         stuck.map(|it| it.thread).collect()
     }
@@ -190,7 +202,7 @@ impl Waiting {
 
 impl Drop for Waiting {
     fn drop(&mut self) {
-        lock(&WAITERS).retain(|waiter| !Arc::ptr_eq(waiter, &self.0));
+        all_waiters().retain(|waiter| !Arc::ptr_eq(waiter, &self.0));
     }
 }
 
