@@ -36,6 +36,7 @@ pub mod diagnostics;
 mod error;
 mod hot_lock;
 pub mod net;
+mod per_process;
 #[doc(hidden)]
 pub mod ranges;
 mod safe;
@@ -57,6 +58,8 @@ pub use error::{Error, ErrorKind, Fault, FaultStatus, Result};
 pub use hot_lock::HotLock;
 pub use jumar_tables::stars::{CountCondition, CountUpdate};
 pub use jumar_tables::{Chip, DataType, ReduceOp, Reduction};
+#[doc(hidden)]
+pub use per_process::PerProcess;
 #[doc(hidden)]
 pub use safe::{Backlogs, MAX_SIDE_LANES, StreamRef};
 pub use safe::{

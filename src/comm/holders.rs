@@ -3,13 +3,15 @@
 use std::cmp::Reverse;
 use std::sync::{Arc, Mutex, Weak};
 
+use jumar_hal::PerProcess;
+
 use super::member::Member;
 use crate::lock;
 
 const MAX_LISTED: usize = 3;
 
 /// The ranks of this process, in all communicators.
-static MEMBERS: Mutex<Vec<Weak<Member>>> = Mutex::new(Vec::new());
+static MEMBERS: PerProcess<Mutex<Vec<Weak<Member>>>> = PerProcess::new();
 
 /// What a rank's links hold.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,7 +22,7 @@ pub(super) struct Holdings {
 }
 
 pub(super) fn enrol(member: &Arc<Member>) {
-    let mut members = lock(&MEMBERS);
+    let mut members = lock(MEMBERS.get());
     if members.len() == members.capacity() {
         members.retain(|member| member.strong_count() > 0);
         let alive = members.len();
@@ -34,7 +36,7 @@ pub(super) fn enrol(member: &Arc<Member>) {
 /// The caller has its own links locked, so it waits for no others: a busy one is left out.
 #[cold]
 pub(super) fn others(member: &Member) -> String {
-    let all = lock(&MEMBERS).clone();
+    let all = lock(MEMBERS.get()).clone();
     let neighbours = all.iter().filter_map(Weak::upgrade);
     let mut holders: Vec<_> = neighbours
         .filter(|other| other.npu == member.npu)

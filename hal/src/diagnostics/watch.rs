@@ -2,12 +2,13 @@
 
 use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 use std::{fmt, fs, ptr};
 
 use super::{Place, Wait};
+use crate::PerProcess;
 use crate::safe::StreamRef;
 use crate::{Error, PathKind, Task, lock};
 
@@ -39,18 +40,9 @@ pub struct Watch {
 }
 
 /// The threads of this process that are in a long wait, under any watch.
-///
-/// A fork may catch the watchdog holding the list's lock, so each generation has a list of its own.
 fn all_waiters() -> MutexGuard<'static, Vec<Arc<Waiter>>> {
-    const GENERATIONS: usize = 64;
-    static LISTS: [(AtomicU32, Mutex<Vec<Arc<Waiter>>>); GENERATIONS] =
-        [const { (AtomicU32::new(0), Mutex::new(Vec::new())) }; GENERATIONS];
-    let own = std::process::id();
-    let index = LISTS.iter().position(|(process, _)| {
-        let taken = process.compare_exchange(0, own, Relaxed, Relaxed);
-        taken.is_ok() || taken == Err(own)
-    });
-    lock(&LISTS[index.unwrap_or(GENERATIONS - 1)].1)
+    static WAITERS: PerProcess<Mutex<Vec<Arc<Waiter>>>> = PerProcess::new();
+    lock(WAITERS.get())
 }
 
 struct Waiter {

@@ -6,31 +6,27 @@
 use std::panic::catch_unwind;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{process, thread};
 
 use super::lock;
 use super::stream::Shared;
-use crate::{ErrorKind, Result};
+use crate::{ErrorKind, PerProcess, Result};
 
 /// How often a stream is checked for failures.
 pub(super) const HEALTH_PERIOD: Duration = Duration::from_millis(20);
 /// Among very many streams the helper takes this for each, or it would do nothing else.
 const PERIOD_PER_STREAM: Duration = Duration::from_micros(100);
 
+#[derive(Default)]
 struct Registry {
     streams: Vec<Weak<Shared>>,
     backlogged: Vec<Weak<Shared>>,
-    /// The process in which the helper runs.
-    helper: Option<u32>,
+    has_helper: bool,
 }
 
-static REGISTRY: Mutex<Registry> = Mutex::new(Registry {
-    streams: Vec::new(),
-    backlogged: Vec::new(),
-    helper: None,
-});
-static FIRST_BACKLOG: Condvar = Condvar::new();
+static REGISTRY: PerProcess<Mutex<Registry>> = PerProcess::new();
+static FIRST_BACKLOG: PerProcess<Condvar> = PerProcess::new();
 /// The length of `Registry::backlogged`, for waits to read without the lock.
 static BACKLOGS: AtomicUsize = AtomicUsize::new(0);
 
@@ -41,11 +37,10 @@ pub(super) fn backoff(idle: Duration) -> Duration {
 
 /// Puts a new stream under the helper's watch.
 pub(super) fn watch(stream: &Arc<Shared>) -> Result<()> {
-    let mut registry = lock(&REGISTRY);
-    if registry.helper != Some(process::id()) {
-        // A forked child has neither its parent's helper nor its streams.
-        registry.streams.clear();
-        registry.backlogged.clear();
+    let mut registry = lock(REGISTRY.get());
+    if !registry.has_helper {
+        // A forked child has its parent's count.
+        BACKLOGS.store(registry.backlogged.len(), Ordering::Relaxed);
         let helper = thread::Builder::new().name("jumar-pump".into());
         // An operation or a scripted device may panic. That poisons its stream's lock, so the helper
         // leaves that stream alone from then on.
@@ -53,7 +48,7 @@ pub(super) fn watch(stream: &Arc<Shared>) -> Result<()> {
         helper.spawn(keep_helping).map_err(|error| {
             ErrorKind::Runtime.because(format_args!("cannot start a thread: {error}"))
         })?;
-        registry.helper = Some(process::id());
+        registry.has_helper = true;
     }
     registry.streams.push(Arc::downgrade(stream));
     Ok(())
@@ -71,11 +66,11 @@ pub(super) fn set_backlogged(stream: &Arc<Shared>, backlogged: bool) {
     if let Some(own) = &stream.backlogs {
         return update(&mut lock(&own.streams));
     }
-    let mut registry = lock(&REGISTRY);
+    let mut registry = lock(REGISTRY.get());
     let list = &mut registry.backlogged;
     update(list);
     if BACKLOGS.swap(list.len(), Ordering::Relaxed) == 0 {
-        FIRST_BACKLOG.notify_one();
+        FIRST_BACKLOG.get().notify_one();
     }
 }
 
@@ -86,7 +81,7 @@ pub(super) fn any_backlog() -> bool {
 
 /// Feeds every backlog that no other thread is feeding. Returns whether any moved.
 pub(super) fn pump_all() -> bool {
-    let backlogged = lock(&REGISTRY).backlogged.clone();
+    let backlogged = lock(REGISTRY.get()).backlogged.clone();
     let streams = backlogged.iter().filter_map(Weak::upgrade);
     streams.fold(false, |moved, stream| {
         (stream.try_feed() == Some(true)) | moved
@@ -97,7 +92,7 @@ fn help() {
     let mut inspected = Instant::now();
     let mut moved = inspected;
     loop {
-        let mut registry = lock(&REGISTRY);
+        let mut registry = lock(REGISTRY.get());
         let period = match registry.backlogged[..] {
             [] => HEALTH_PERIOD,
             // Waiting threads pump at their own pace; the helper only covers for their absence.
@@ -105,6 +100,7 @@ fn help() {
         };
         let was_empty = registry.backlogged.is_empty();
         (registry, _) = FIRST_BACKLOG
+            .get()
             .wait_timeout(registry, period)
             .unwrap_or_else(PoisonError::into_inner);
         let mut due = Vec::new();
@@ -113,7 +109,7 @@ fn help() {
             inspected = Instant::now();
             registry.streams.retain(|stream| stream.strong_count() > 0);
             if registry.streams.is_empty() {
-                registry.helper = None;
+                registry.has_helper = false;
                 return;
             }
             due.clone_from(&registry.streams);

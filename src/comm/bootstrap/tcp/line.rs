@@ -8,7 +8,7 @@ use std::sync::{Arc, Condvar, Mutex, OnceLock, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use jumar_hal::{Error, ErrorKind, Result};
+use jumar_hal::{Error, ErrorKind, PerProcess, Result};
 
 use super::wire::{Hello, MAX_BYTES, Message, invalid};
 use super::{Directions, Invitation, gone, process_tag, spawn};
@@ -80,9 +80,9 @@ pub(super) struct State {
 
 /// The custody that this process has for the meeting with this board.
 fn custody_of(board: Locator) -> Arc<Custody> {
-    type Known = Vec<([u64; 2], Weak<Custody>)>;
-    static KNOWN: Mutex<Known> = Mutex::new(Vec::new());
-    let (mut known, key) = (lock(&KNOWN), [process_tag(), board.identity]);
+    type Known = Vec<(u64, Weak<Custody>)>;
+    static KNOWN: PerProcess<Mutex<Known>> = PerProcess::new();
+    let (mut known, key) = (lock(KNOWN.get()), board.identity);
     known.retain(|(_, custody)| custody.strong_count() > 0);
     let mut same = known.iter().filter(|(other, _)| *other == key);
     let found = same.find_map(|(_, custody)| custody.upgrade());
