@@ -17,6 +17,7 @@ pub mod ra {
     pub const IN_USE: i32 = 128108;
     pub const NO_DEVICE: i32 = 228002;
     pub const EXISTS: i32 = 328002;
+    pub const IMPORTED: i32 = 328102;
     pub const INIT_FAILED: i32 = 528001;
     pub const OTHER_FAILED: i32 = 528301;
 }

@@ -6,7 +6,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use jumar_hal::ccu::{Channel, Resource, Share};
-use jumar_hal::{ConnectionId, Exported, StreamRef};
+use jumar_hal::{ConnectionId, DataType, Exported, StreamRef};
 
 use super::layout::{DieLayout, Door, needs};
 use super::residents::Residents;
@@ -103,7 +103,8 @@ impl Reservation {
             layout: Layout { shape, loops, dies },
             ties,
             _loopbacks: loopbacks,
-            token: shares[0].token(shares[0].window())?,
+            // Any allocation gives the token of all.
+            token: shares[0].token(shares[0].npu().allocate(DataType::U8, 1)?.all().span())?,
             shares,
             residents: Residents::default(),
             side_stream: None,

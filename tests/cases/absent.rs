@@ -112,10 +112,9 @@ pub fn is_late(actor: &Actor) -> Result<()> {
     if actor.rank == 1 {
         let report = error.report().unwrap();
         // On the vendor backend a kernel waits, and not a task of the stream.
-        let code = if report.contains("TASK_CCU") {
-            "EI0018"
-        } else {
-            "EI0002"
+        let code = match job.comm.last_engine() {
+            jumar::Engine::Ccu => "EI0018",
+            _ => "EI0002",
         };
         assert!(
             report.starts_with(code) && report.contains("opIndex[12]"),

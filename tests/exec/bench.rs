@@ -178,6 +178,23 @@ fn jobs_of_slurm_and_torchrun_share_a_host() {
 }
 
 #[test]
+fn ranks_that_each_see_only_their_own_device_map_each_other() {
+    let machine = Machine::start("--chip 910b --ranks 3");
+    let rank = |rank| {
+        let variables = format!(
+            "{} LOCAL_RANK=0 ASCEND_RT_VISIBLE_DEVICES={rank}",
+            torchrun(rank, 3, 1)
+        );
+        machine.bench(
+            &variables,
+            &format!("all-reduce --transport mapped {QUICK}"),
+        )
+    };
+    job_results((0..3).map(rank).collect());
+    assert_eq!(machine.finish().expect(0).stderr, "");
+}
+
+#[test]
 fn ranks_meet_at_an_address_that_is_named() {
     let machine = Machine::start("--ranks 2");
     // No other test uses this loopback address, so the port stays free.

@@ -90,6 +90,7 @@ fn communicate(rank: usize, nth: usize, line: &UnixStream) -> Result<impl Send +
         let (middle, output) = (npu.upload(&zeros)?, npu.upload(&zeros)?);
         let [own, between, last] = [&input, &middle, &output].map(|it| it.all().span());
         let token = share.token(own)?;
+        assert_ne!(token, share.token(share.window())?);
         let theirs = swap(line, &[own.addr.0, token].map(u64::to_le_bytes).concat());
         let word = |at: usize| u64::from_le_bytes(theirs.as_chunks().0[at]);
         let arguments = [
@@ -201,11 +202,27 @@ fn eight_communicators_share_the_dies_from_processes() {
 }
 
 #[test]
+fn a_channel_is_made_again_while_the_peer_has_the_old_one() -> Result<()> {
+    if !is_under_exec() {
+        assert_eq!(again_under_exec("--ranks 2", &[]).expect(0).stderr, "");
+        return Ok(());
+    }
+    let (near, far) = UnixStream::pair().unwrap();
+    let _devices = [open(0), open(1)];
+    thread::scope(|scope| {
+        let forgetful =
+            scope.spawn(|| (0..3).try_for_each(|nth| communicate(0, nth, &near).map(drop)));
+        let kept: Result<Vec<_>> = (0..3).map(|nth| communicate(1, nth, &far)).collect();
+        kept.and(forgetful.join().unwrap())
+    })
+}
+
+#[test]
 fn a_fault_names_its_die_and_its_instruction() -> Result<()> {
     if !is_under_exec() {
         let outcome = again_under_exec("--ranks 2", &[]).expect(1);
         assert!(!outcome.stderr.contains("leaked"), "{}", outcome.stderr);
-        outcome.says("(507916)").says("(507915)");
+        outcome.says("(507001)").says("(107020)");
         return Ok(());
     }
     let store = |id| Instruction::ValueToXn {

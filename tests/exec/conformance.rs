@@ -135,7 +135,10 @@ fn a_910b_maps_nothing_of_another_server() {
     on_drop_in("--chip 910b --ranks 9", |open| {
         let error = map(&open(0), &open(8)).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Unsupported);
-        assert!(error.to_string().ends_with("reports no link"), "{error}");
+        assert!(
+            error.to_string().ends_with("it is in another server"),
+            "{error}"
+        );
         Ok(())
     });
 }

@@ -91,6 +91,7 @@ extern "C" {
 #endif
 
 int32_t rtRegTaskFailCallbackByModule(const char *moduleName, void (*callback)(void *));
+int32_t rtEnableP2P(uint32_t devIdDes, uint32_t phyIdSrc, uint32_t flag);
 int32_t rtOpenNetService(const rtNetServiceOpenArgs *args);
 int32_t rtGetDevResAddress(rtDevResInfo *resInfo, rtDevResAddrInfo *addrInfo);
 int32_t rtReleaseDevResAddress(rtDevResInfo *resInfo);

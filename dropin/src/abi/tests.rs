@@ -220,5 +220,5 @@ fn exports_are_the_measured_functions() {
     let exported: BTreeSet<_> = exported.collect();
     let differing = Vec::from_iter(exported.symmetric_difference(&measured));
     assert!(differing.is_empty(), "{differing:#?}");
-    assert_eq!(exported.len(), 117);
+    assert_eq!(exported.len(), 118);
 }

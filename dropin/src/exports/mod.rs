@@ -149,6 +149,8 @@ exports! {
         aclrtEventElapsedTime(out: Ptr<f32>, start: Handle, end: Handle) => events::elapsed, Work;
         aclrtDestroyEvent(event: Handle) => events::destroy, Work;
 
+        rtEnableP2P(id: u32, physical_id: u32, flags: u32)
+            => offers::enable_access_by_physical_id, SetUp(DRIVER);
         rtOpenNetService(args: Ptr<RtNetServiceOpenArgs>) => network::open_service, SetUp(DRIVER);
         RaInit(config: Ptr<RaInitConfig>) => service::attach, SetUp(ra::INIT_FAILED);
         RaDeinit(config: Ptr<RaInitConfig>) => service::detach, Work;

@@ -19,7 +19,7 @@ use crate::abi::constants::*;
 use crate::abi::ub::{CqInfoT, QpCreateAttr, QpCreateInfo, QpImportInfoT};
 use crate::handles::{Handle, named};
 use crate::process::{Device, Process};
-use crate::refusal::{Result, one_of, refuse, within};
+use crate::refusal::{Result, one_of, ra, refuse, within};
 
 const KEY_MAGIC: [u8; 8] = *b"jumar-jt";
 const BLOCKS_PER_DEPTH: u32 = 4;
@@ -124,11 +124,9 @@ impl Hccp {
                 "buffVa is not at offset {start:#x} of a die's window"
             );
         };
-        if self
-            .ccu_jetties(device)
-            .any(|it| (it.die, it.id.into()) == (die, id))
-        {
-            refuse!(InUse, "CCU die {die} has a jetty {id} already");
+        // The numbers are the UB function's, and all ports have the same.
+        if let Some(other) = self.ccu_jetties(device).find(|it| id == u32::from(it.id)) {
+            refuse!(InUse, "CCU die {} has a jetty {id} already", other.die);
         }
         Ok(die)
     }
@@ -307,7 +305,7 @@ pub fn import(
     handle: Ptr<Handle>,
 ) -> Result<()> {
     let mut hccp = process.hccp();
-    let local = hccp.ports.get_mut(port)?;
+    hccp.ports.get(port)?;
     let (mut both, out) = (info.read("qpInfo")?, handle.out("remQpHandle")?);
     let (attr, paths) = (both.r#in, both.r#in.ub_exp_import_cfg);
     let key = attr
@@ -337,6 +335,16 @@ pub fn import(
     if paths.peer_tp_handle == 0 {
         refuse!(Invalid, "peerTpHandle is 0");
     }
+    // Only a CCU's jetties have numbers that their maker chose. The driver's do not soon come again.
+    let is_chosen = id.wrapping_sub(ccu::FIRST_JETTY.into()) < ccu::JETTIES.into();
+    let is_same = |old: &RemoteJetty| (old.port, old.eid.0, old.id) == (port, eid, id);
+    if is_chosen && hccp.remote_jetties.values().any(is_same) {
+        refuse!(
+            Code(ra::IMPORTED),
+            "this context has imported jetty {id} of that port already"
+        );
+    }
+    let local = hccp.ports.get_mut(port)?;
     let Some(tp) = local.tps.get_mut(&paths.tp_handle) else {
         refuse!(
             Stale,

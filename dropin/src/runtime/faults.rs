@@ -8,7 +8,6 @@ use std::time::Duration;
 use jumar::ErrorKind;
 use jumar::hal::FaultStatus;
 use jumar::tables::stars::sqe_type;
-use jumar::tables::ub;
 
 use super::streams::Stream;
 use crate::abi::constants::*;
@@ -55,12 +54,7 @@ fn code_of(error: &jumar::Error) -> i32 {
     };
     let is_stall = matches!(kind, ErrorKind::Timeout | ErrorKind::Deadlock);
     match status {
-        FaultStatus::Ub(ub::Status::AckTimeout) => ACL_ERROR_RT_LINK_ERROR,
-        FaultStatus::Ub(ub::Status::RemoteAccess) => ACL_ERROR_RT_SUSPECT_REMOTE_ERROR,
-        FaultStatus::Ccu { .. } if is_stall => ACL_ERROR_RT_CCU_TIMEOUT,
-        FaultStatus::Ccu { .. } => ACL_ERROR_RT_CCU_EXCEPTION,
         _ if is_stall => ACL_ERROR_RT_TASK_TIMEOUT,
-        FaultStatus::Ub(_) => ACL_ERROR_RT_SYS_DMA,
         _ if failed == Some(sqe_type::SDMA) => ACL_ERROR_RT_SYS_DMA,
         _ => ACL_ERROR_RT_TS_ERROR,
     }
@@ -84,7 +78,11 @@ pub(super) fn raise(process: &Process, stream: &Stream, error: &jumar::Error) ->
             device: stream.context.id,
             stream: stream.id,
             task: (error.fault()).map_or(u32::MAX, |fault| stream.task_id(fault.task)),
-            code: code as u32,
+            code: match error.fault().map(|fault| fault.status) {
+                // Only the stream's own code tells a launch's timeout from its other faults.
+                Some(FaultStatus::Ccu { .. }) => ACL_ERROR_RT_TS_ERROR,
+                _ => code,
+            } as u32,
         };
         let callbacks = process.runtime().failure_callbacks.clone();
         EXCEPTION.set(Some(exception));

@@ -292,3 +292,26 @@ pub fn enable_peer_access(process: &Process, peer: i32, flags: u32) -> Result<()
     lock(&context.peers).insert(index);
     Ok(())
 }
+
+/// The peer is of the same server, and need not be visible.
+pub fn enable_access_by_physical_id(
+    process: &Process,
+    id: u32,
+    physical_id: u32,
+    flags: u32,
+) -> Result<()> {
+    let context = process.runtime().current()?;
+    one_of("devIdDes", id, &[context.id])?;
+    one_of("flag", flags, &[0])?;
+    let own = context.device.seat;
+    let is_meant = |seat: Seat| (seat.server, seat.physical_id) == (own.server, physical_id);
+    let found = process.seats().position(is_meant);
+    let Some(index) = found.filter(|&index| index != context.device.index) else {
+        refuse!(
+            Invalid,
+            "this server has no other device with physical id {physical_id}"
+        );
+    };
+    lock(&context.peers).insert(index);
+    Ok(())
+}

@@ -102,7 +102,8 @@ impl Share {
         self.0.window.span(jumar_tables::ccu::WINDOW_BYTES)
     }
 
-    /// The token word with which programs reach `span`, and all other memory of this device.
+    /// The token word with which programs reach `span`. All allocations of a device have the same,
+    /// but a die's [`window`](Self::window) may have its own.
     pub fn token(&self, span: Span) -> Result<u64> {
         let word = self.ccu()?.token(span).map(Token::encode)?;
         word.map_err(|error| ErrorKind::Internal.because(error))

@@ -65,7 +65,8 @@ pub trait Ccu: Send + Sync {
     unsafe fn clear_flags(&self, die: u8, ckes: Range<u16>) -> Result<()>;
 
     /// What programs, here and on a peer with a channel, need to reach `span`. It lies in one
-    /// allocation or in a die's window. One token serves all of them, until the CCU is closed.
+    /// allocation or in a die's window. One serves all allocations until the CCU is closed. A
+    /// window may have its own.
     fn token(&self, span: Span) -> Result<Token>;
 
     /// Makes `channel` a loopback: its memory is this device's, and its registers the other die's.
