@@ -41,6 +41,7 @@ pub(super) struct Code {
     pub(super) labels: Vec<usize>,
     pub(super) parameters: Vec<(String, Parameter)>,
     pub(super) has_launch_arguments: bool,
+    pub(super) meetings: usize,
     /// Names, with need and supply.
     pub(super) usage: [(&'static str, usize, usize); 6],
 }
@@ -55,11 +56,17 @@ impl Program {
             Builder::record(layout, die, &kernel)
                 .map_err(|error| error.context(format_args!("kernel {name}, die {die}")))
         };
+        let dies: Vec<Code> = layout.shape.dies().map(record).collect::<Result<_>>()?;
+        if dies.iter().any(|code| code.meetings != dies[0].meetings) {
+            return Err(invalid(format_args!(
+                "kernel {name}: the dies do not meet equally often"
+            )));
+        }
         Ok(Self {
             id: PROGRAMS.fetch_add(1, Relaxed),
             name: name.into(),
             layout: layout.clone(),
-            dies: layout.shape.dies().map(record).collect::<Result<_>>()?,
+            dies,
         })
     }
 
@@ -127,9 +134,7 @@ impl Program {
         let index = id.checked_sub(self.first(die, place).ok()?)?;
         let channel = match *self.die(die).ok()?.instructions.get(usize::from(index))? {
             Instruction::Transfer(transfer) => transfer.channel,
-            Instruction::SyncFlags { channel, .. }
-            | Instruction::SyncGsa { channel, .. }
-            | Instruction::SyncXn { channel, .. } => channel,
+            Instruction::SyncFlags { channel, .. } | Instruction::SyncXn { channel, .. } => channel,
             _ => return None,
         };
         let (shape, own) = (self.layout.shape, &self.layout.dies[usize::from(die)]);

@@ -247,6 +247,7 @@ impl Builder<'_> {
             cke,
             mask: 1 << nth,
         };
+        // Loop bodies wait with this opcode, as the vendor's do.
         let wait_for = |count: usize| Instruction::ClearFlags {
             wait: Wait {
                 flags: Flags {

@@ -142,6 +142,7 @@ impl<'a> Builder<'a> {
             ids: self.own().ids(Resource::Instruction),
             taken: code.len(),
         };
+        let meetings = self.meetings.taken;
         let pools = [
             ("instructions", instructions),
             ("Xn registers", self.xns),
@@ -161,6 +162,7 @@ impl<'a> Builder<'a> {
             labels: self.labels,
             parameters: self.parameters,
             has_launch_arguments: self.inbox.is_none(),
+            meetings,
             usage,
         })
     }

@@ -208,6 +208,16 @@ fn misuse_is_named() {
         let (at, size) = (k.address("at"), k.size("bytes"));
         k.broadcast(at, &[], size);
     });
+    let lonely = Program::build(&layout(&[2, 2]), "mine", |k| {
+        if k.die() == 0 {
+            k.meet_other_die();
+        }
+    });
+    assert_error(
+        lonely,
+        ErrorKind::InvalidArgument,
+        "the dies do not meet equally often",
+    );
     let kept = Cell::new(None);
     let across = Program::build(&layout(&[2, 2]), "mine", |k| {
         let own = k.variable(1);
