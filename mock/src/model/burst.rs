@@ -30,7 +30,28 @@ const MAX_RANGES: usize = 64;
 pub(super) struct Transfer<'a> {
     from: Bytes<'a>,
     to: Bytes<'a>,
-    reduce: Option<(Reduction, Fold)>,
+    reduce: Option<Kernel>,
+}
+
+/// How a transfer reduces. It is whole words, since a transfer is copied just after it was made,
+/// and a CPU stalls on reading a word that was written byte by byte.
+#[derive(Clone, Copy)]
+struct Kernel {
+    fold: Fold,
+    element_bytes: usize,
+}
+
+impl Kernel {
+    #[inline]
+    fn fits(self, range: Bytes<'_>) -> bool {
+        (range.start().addr().get() | range.len()) & (self.element_bytes - 1) == 0
+    }
+
+    /// Two reductions that share their code give the same bits.
+    #[inline]
+    fn equals(self, other: Self) -> bool {
+        std::ptr::fn_addr_eq(self.fold, other.fold) && self.element_bytes == other.element_bytes
+    }
 }
 
 /// Why two ranges make no [`Transfer`].
@@ -68,10 +89,12 @@ impl<'a> Transfer<'a> {
             return Err(BadTransfer::Overlap);
         }
         let kernel = |reduction: Reduction| {
-            let bits = from.start().addr().get() | to.start().addr().get() | to.len();
-            let is_whole = bits & (reduction.dtype.size() as usize - 1) == 0;
-            let fold = kernels::fold(reduction).filter(|_| is_whole);
-            Ok((reduction, fold.ok_or(BadTransfer::Reduction)?))
+            let element_bytes = reduction.dtype.size() as usize;
+            let kernel = kernels::fold(reduction).map(|fold| Kernel {
+                fold,
+                element_bytes,
+            });
+            (kernel.filter(|it| it.fits(from) && it.fits(to))).ok_or(BadTransfer::Reduction)
         };
         let reduce = reduce.map(kernel).transpose()?;
         Ok(Self { from, to, reduce })
@@ -92,7 +115,7 @@ pub(super) struct Mover<'a> {
     sources: ArrayVec<Bytes<'a>, MAX_RANGES>,
     /// The first gets the result, and the others a copy of it.
     targets: ArrayVec<Bytes<'a>, MAX_RANGES>,
-    reduce: Option<(Reduction, Fold)>,
+    reduce: Option<Kernel>,
     /// Whether the only source still holds what the first target does.
     source_is_twin: bool,
     map: &'a Map,
@@ -138,13 +161,11 @@ impl<'a> Mover<'a> {
             (self.reduce, self.source_is_twin) = (reduce, reduce.is_none());
             return true;
         };
-        if let Some((reduction, _)) = reduce {
-            let agrees = self.reduce.is_none_or(|(own, _)| own == reduction);
+        if let Some(kernel) = reduce {
+            let agrees = self.reduce.is_none_or(|own| own.equals(kernel));
             let is_folding = self.targets.len() == 1 && !self.sources.is_full();
             // The first source came as a plain copy, which need not have been aligned.
-            let is_aligned = || Transfer::new(self.sources[0], result, Some(reduction)).is_ok();
-            let fits =
-                to == result && agrees && is_folding && (self.reduce.is_some() || is_aligned());
+            let fits = to == result && agrees && is_folding && kernel.fits(self.sources[0]);
             if fits {
                 self.sources.push(from);
                 (self.reduce, self.source_is_twin) = (reduce, false);
@@ -267,7 +288,7 @@ impl<'a> Mover<'a> {
     #[inline]
     fn combine(&self, result: *mut u8, at: usize, len: usize) {
         let mut partial = place(self.sources[0], at);
-        let Some((_, fold)) = self.reduce else {
+        let Some(Kernel { fold, .. }) = self.reduce else {
             // SAFETY: as in `run_cached`.
             return unsafe { kernels::copy(result, partial, len) };
         };

@@ -176,15 +176,6 @@ impl<'a, 'm> Queue<'a, 'm> {
         if sqe.wr_cqe && !self.has_completion_room() {
             return Ok(Step::Blocked);
         }
-        let mut common = |queue: &mut Self, action| {
-            if !sqe.wr_cqe {
-                memo.remember(slot, action);
-            }
-            match queue.map.is_watched() {
-                false => queue.act(&action),
-                true => queue.act_watched(&action),
-            }
-        };
         let step = match sqe.op {
             Op::Sdma {
                 src,
@@ -202,7 +193,9 @@ impl<'a, 'm> Queue<'a, 'm> {
                     self.engine.count_moved(route, len.into());
                     Step::Done
                 }
-                (Effect::Transfer(transfer), route) => common(self, Action::Move(transfer, route))?,
+                (Effect::Transfer(transfer), route) => {
+                    self.learn(&sqe, slot, memo, Action::Move(transfer, route))?
+                }
                 (Effect::Record(from, register), route) => {
                     self.catch_up();
                     effect::record(self.map, self.engine, from, register);
@@ -216,8 +209,10 @@ impl<'a, 'm> Queue<'a, 'm> {
                 timeout_s,
             } => {
                 let (notify, limit_s) = (self.notify(false, id)?, self.limit_s(&sqe, timeout_s));
-                common(
-                    self,
+                self.learn(
+                    &sqe,
+                    slot,
+                    memo,
                     Action::Wait {
                         notify,
                         id,
@@ -234,7 +229,7 @@ impl<'a, 'm> Queue<'a, 'm> {
             } => {
                 self.catch_up();
                 match self.write_value(addr, len, physical, value)? {
-                    Some(store) => common(self, store)?,
+                    Some(store) => self.learn(&sqe, slot, memo, store)?,
                     None => Step::Done,
                 }
             }
@@ -253,6 +248,24 @@ impl<'a, 'm> Queue<'a, 'm> {
             self.report(slot, sqe.op);
         }
         Ok(step)
+    }
+
+    /// Runs a common entry, and remembers what its bytes came to.
+    #[inline(always)]
+    fn learn(
+        &mut self,
+        sqe: &Sqe,
+        slot: &Slot,
+        memo: &mut Memo<'a, '_>,
+        action: Action<'a>,
+    ) -> Verdict<Step> {
+        if !sqe.wr_cqe {
+            memo.remember(slot, action);
+        }
+        match self.map.is_watched() {
+            false => self.act(&action),
+            true => self.act_watched(&action),
+        }
     }
 
     /// Runs an entry that moves no data.
