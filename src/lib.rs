@@ -24,8 +24,10 @@
 
 mod algorithms;
 pub mod ccu;
+mod choice;
 mod collective;
 mod comm;
+mod config;
 #[cfg(test)]
 #[path = "../tests/parsers/fuzzer.rs"]
 mod fuzzer;
@@ -38,10 +40,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 #[doc(hidden)]
 pub use algorithms::algorithm_named;
 pub use algorithms::algorithm_names;
+pub use choice::PlanRequest;
 pub use collective::{Call, Collective};
-pub use comm::{
-    Blocks, Communicator, Config, Engine, Rendezvous, RootInfo, Transfer, Transport, Window,
-};
+pub use comm::{Blocks, Communicator, Rendezvous, RootInfo, Transfer, Window};
+pub use config::{Config, Engine, Transport};
 pub use half::{bf16, f16};
 pub use jumar_hal::{
     Buffer, Chip, DataType, Element, Error, ErrorKind, Npu, ReduceOp, Result, Slice, Stream,

@@ -36,6 +36,12 @@ impl<K: Copy + Ord, V: Clone + PartialEq> RangeMap<K, V> {
         runs.first().is_some_and(|(range, _)| range.start <= key)
     }
 
+    /// Whether `range` is exactly one run.
+    pub fn has_run(&self, range: &Range<K>) -> bool {
+        let (runs, _) = self.runs_from(range.start);
+        runs.first().is_some_and(|(run, _)| run == range)
+    }
+
     /// The parts of `range` that have a value, rising.
     pub fn within(&self, range: &Range<K>) -> impl Iterator<Item = Run<K, &V>> + use<'_, K, V> {
         let Range { start, end } = *range;

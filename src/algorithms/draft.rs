@@ -2,11 +2,8 @@
 
 use std::fmt;
 
-use crate::plan::{Goal, Layout, Move, Rank, Steps};
+use crate::plan::{Goal, Layout, MAX_MOVES, Move, Rank, Steps};
 use crate::topology::{Dims, Topology};
-
-/// The most moves that a plan may have, over all ranks.
-pub(crate) const MAX_MOVES: usize = 1 << 22;
 
 /// Why an algorithm has no plan, from the least to the most telling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

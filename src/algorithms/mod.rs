@@ -28,7 +28,7 @@ mod tree;
 use std::sync::Arc;
 
 use self::draft::{Built, Draft};
-pub(crate) use self::draft::{MAX_MOVES, Sketch, Unfit};
+pub(crate) use self::draft::{Sketch, Unfit};
 use self::grid::Rooted;
 pub(crate) use self::names::{Wanted, spellings};
 pub use self::names::{algorithm_named, algorithm_names};

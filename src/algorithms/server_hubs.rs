@@ -50,6 +50,7 @@ pub(super) fn build(draft: &mut Draft<'_>) -> Built {
                 Move::copy(sum.at(hub, rank), output(rank))
             })
         }
+        AllToAll => servers.transpose(draft),
         _ => hub::one(draft),
     }
 }
@@ -62,10 +63,6 @@ impl Servers {
         ranks.sort_by_key(|&rank| (server(rank) != server(root), server(rank), rank != root));
         let servers = ranks.chunk_by(|&a, &b| server(a) == server(b));
         Self(servers.map(<[_]>::to_vec).collect())
-    }
-
-    fn top(&self) -> Rank {
-        self.0[0][0]
     }
 
     fn remote_hubs(&self) -> impl Iterator<Item = Rank> {
@@ -84,7 +81,7 @@ impl Servers {
         })
     }
 
-    /// Leaves the whole reduction in the top hub's `sum`.
+    /// Leaves the whole reduction in the root's `sum`.
     fn fold(
         &self,
         draft: &mut Draft<'_>,
@@ -95,14 +92,33 @@ impl Servers {
             Move::new(input(rank), sum(hub), rank != hub)
         })?;
         draft.next_step();
-        let top = self.top();
-        (self.remote_hubs()).try_for_each(|hub| draft.add(top, Move::new(sum(hub), sum(top), true)))
+        let root = draft.goal.root;
+        (self.remote_hubs()).try_for_each(|hub| draft.add(root, Move::reduce(sum(hub), sum(root))))
     }
 
-    /// Passes the top hub's result to the other hubs, and from each to the rest of its server.
+    /// Each hub fetches what a rank has for its server in one piece, and deals it out while that is
+    /// in the cache.
+    fn transpose(&self, draft: &mut Draft<'_>) -> Built {
+        draft.expect_each(draft.goal.ranks.into())?;
+        for near in &self.0 {
+            let hub = near[0];
+            for from in draft.ranks_from(hub) {
+                let fetched = |at| Area::Scratch.at(hub, at);
+                for (at, &to) in (0..).zip(near) {
+                    draft.add(hub, Move::copy(Area::Input.at(from, to), fetched(at)))?;
+                }
+                for (at, &to) in (0..).zip(near) {
+                    draft.add(hub, Move::copy(fetched(at), Area::Output.at(to, from)))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Passes the root's result to the other hubs, and from each to the rest of its server.
     fn hand_out(&self, draft: &mut Draft<'_>, copy: impl Fn(Rank, Rank) -> Move) -> Built {
-        let top = self.top();
-        (self.remote_hubs()).try_for_each(|hub| draft.add(top, copy(top, hub)))?;
+        let root = draft.goal.root;
+        (self.remote_hubs()).try_for_each(|hub| draft.add(root, copy(root, hub)))?;
         draft.next_step();
         self.0.iter().try_for_each(|ranks| {
             (ranks[1..].iter()).try_for_each(|&rank| draft.add(ranks[0], copy(ranks[0], rank)))

@@ -3,7 +3,7 @@
 use super::*;
 use crate::Collective::{self, *};
 use crate::plan::passes::{self, Signalling, Tuning};
-use crate::plan::{Buffers, Op, Plan, Routes, check};
+use crate::plan::{Buffers, MAX_MOVES, Op, Plan, Routes, check};
 use crate::topology::Preset;
 
 /// The collectives that have plans of their own.

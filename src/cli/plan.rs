@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use jumar::mock::Mode;
-use jumar::plan::{self, CheckedPlan, LoadError, Request};
+use jumar::plan::{self, CheckedPlan, LoadError};
 use jumar::topology::{Preset, Topology};
-use jumar::{Chip, Collective, Config, DataType, ErrorKind, ReduceOp, testing};
+use jumar::{Chip, Collective, Config, DataType, ErrorKind, PlanRequest, ReduceOp, testing};
 use jumar_hal::Costs;
 
 use crate::Fault;
@@ -124,7 +124,7 @@ pub fn run(args: &PlanArgs, out: &mut dyn Write) -> Result<()> {
         .send_blocks(ranks)
         .max(collective.recv_blocks(ranks));
     let count = args.bytes / (blocks.max(1) as u64 * args.datatype.size());
-    let mut request = Request::new(
+    let mut request = PlanRequest::new(
         collective,
         count,
         costs_of(topology.chip(), machine.mode()?)?,
@@ -174,7 +174,7 @@ pub fn run(args: &PlanArgs, out: &mut dyn Write) -> Result<()> {
 /// A kernel has hundreds of instructions, so text lists one rank.
 fn write_kernels(
     args: &PlanArgs,
-    request: &Request,
+    request: &PlanRequest,
     (topology, config): (&Topology, &Config),
     out: &mut dyn Write,
 ) -> Result<()> {

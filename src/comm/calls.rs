@@ -18,7 +18,7 @@ use super::signature::CallFacts;
 use super::window::Registration;
 use super::{Communicator, Engine};
 use crate::ccu::Kind;
-use crate::plan::menu::{Choice, Menu, Order, Size};
+use crate::choice::{Choice, Menu, Order, Size};
 use crate::plan::{Buffers, Goal};
 use crate::{Call, Collective, ReduceOp};
 

@@ -9,7 +9,7 @@ use super::emit::{Emitter, Place};
 use super::links::{Item, Links, Need, STAGING};
 use super::member::Member;
 use super::signature::CallFacts;
-use crate::plan::menu::{Choice, LINE_BYTES};
+use crate::choice::{Choice, LINE_BYTES};
 use crate::plan::{Area, Buffers, Chunks, Move, Op, Rank};
 
 /// Where a rank's own data is.
@@ -135,13 +135,17 @@ impl<'a> Lowering<'a> {
             let extents = self.extents(step, piece).into_iter();
             parts.extend(extents.map(|extent| (step, ends, extent)));
         }
-        let mut sorted = parts.clone();
-        sorted.sort_by_key(|(.., extent)| extent.to);
-        let is_cut_alike = sorted.windows(2).all(|pair| {
-            let (a, b) = (pair[0].2, pair[1].2);
-            (a.to, a.len) == (b.to, b.len) || a.to + a.len <= b.to
-        });
-        for (step, [from, to], extent) in if is_cut_alike { sorted } else { parts } {
+        if !parts.is_sorted_by_key(|(.., extent)| extent.to) {
+            let mut sorted = parts.clone();
+            sorted.sort_by_key(|(.., extent)| extent.to);
+            let is_cut_alike = sorted.is_sorted_by(|(.., a), (.., b)| {
+                (a.to, a.len) == (b.to, b.len) || a.to + a.len <= b.to
+            });
+            if is_cut_alike {
+                parts = sorted;
+            }
+        }
+        for (step, [from, to], extent) in parts {
             let reduce = step.reduces.then_some(Reduction { dtype, op });
             let (from, to) = (from.offset(extent.from), to.offset(extent.to));
             emitter.transfer(step.lane.into(), from, to, extent.len, reduce)?;

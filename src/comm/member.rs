@@ -14,8 +14,9 @@ use super::signature::{Signature, Terms};
 use super::witness::Name;
 use super::{Config, Engine, Transport, paths};
 use crate::ccu::Kind;
+use crate::choice::Selection;
 use crate::lock;
-use crate::plan::{Rank, Selection};
+use crate::plan::Rank;
 use crate::topology::Topology;
 
 pub(super) struct Member {

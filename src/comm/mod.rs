@@ -9,7 +9,6 @@ mod bootstrap;
 mod calls;
 mod ccu;
 mod collectives;
-mod config;
 mod emit;
 mod holders;
 mod host_reduce;
@@ -32,11 +31,11 @@ use jumar_hal::{Buffer, Error, HotLock, Npu, Result};
 
 pub use self::bootstrap::{Rendezvous, RootInfo};
 use self::calls::Calls;
-pub use self::config::{Config, Engine, Transport};
 use self::member::Member;
 pub use self::pairs::{Blocks, Transfer};
 pub use self::window::Window;
 use crate::topology::Topology;
+use crate::{Config, Engine, Transport};
 
 /// One rank's part in a group of devices that call collectives together.
 ///

@@ -15,9 +15,9 @@ use super::lower::{Lanes, Lowering, OwnBuffers};
 use super::member::Member;
 use super::signature::{CallFacts, Signature};
 use super::window::Registration;
+use crate::choice::Choice;
 use crate::lock;
 use crate::plan::Buffers;
-use crate::plan::menu::Choice;
 use crate::topology::id_ranges;
 
 pub(super) struct Prepared {

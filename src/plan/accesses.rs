@@ -12,7 +12,7 @@ pub(super) struct Accesses {
     layout: Layout,
     /// Whether input and output are one buffer.
     in_place: bool,
-    buffers: Vec<RangeMap<u32, History>>,
+    buffers: Vec<History>,
 }
 
 /// A move that has been made.
@@ -22,11 +22,13 @@ pub(super) struct Access {
     pub(super) lane: u8,
 }
 
-#[derive(Clone, Default, PartialEq, Eq)]
+/// Of one buffer. Reads are apart from writes, or many writers would cut one list of readers into
+/// as many copies.
+#[derive(Clone, Default)]
 struct History {
-    writer: Option<Access>,
-    /// The latest read of each lane of each rank.
-    readers: Vec<Access>,
+    writers: RangeMap<u32, Access>,
+    /// Every read since. A pass that reorders moves needs more than each rank's latest.
+    readers: RangeMap<u32, Vec<Access>>,
 }
 
 impl Accesses {
@@ -34,7 +36,7 @@ impl Accesses {
         Self {
             layout,
             in_place,
-            buffers: vec![RangeMap::default(); layout.buffers()],
+            buffers: vec![History::default(); layout.buffers()],
         }
     }
 
@@ -52,24 +54,28 @@ impl Accesses {
             .into_iter()
             .flat_map(move |(end, writes)| {
                 let (buffer, range) = self.locate(step.segment, end);
-                let histories = self.buffers[buffer].within(&range);
-                let accesses = histories.flat_map(move |(_, history)| {
-                    let readers = if writes { &history.readers[..] } else { &[] };
-                    history.writer.iter().chain(readers)
-                });
+                let History { writers, readers } = &self.buffers[buffer];
+                let reads = writes.then(|| readers.within(&range)).into_iter().flatten();
+                let accesses = (writers.within(&range).map(|(_, writer)| writer))
+                    .chain(reads.flat_map(|(_, all)| all));
                 accesses.map(move |&access| (end, access))
             })
     }
 
     /// The further ranges, and the readers, that looking at `step` goes through.
     pub(super) fn clutter(&self, step: Move) -> (usize, usize) {
-        let histories = step.ends().into_iter().flat_map(|end| {
+        let (mut ranges, mut reads) = (0, 0);
+        for (end, writes) in [(step.from, false), (step.to, true)] {
             let (buffer, range) = self.locate(step.segment, end);
-            self.buffers[buffer].within(&range).enumerate()
-        });
-        histories.fold((0, 0), |(ranges, readers), (index, (_, history))| {
-            (ranges + index.min(1), readers + history.readers.len())
-        })
+            let History { writers, readers } = &self.buffers[buffer];
+            let lists = || readers.within(&range);
+            ranges += writers.within(&range).count().max(lists().count()).max(1) - 1;
+            // A read of exactly one run only adds to its list.
+            if writes || !readers.has_run(&range) {
+                reads += lists().map(|(_, all)| all.len()).sum::<usize>();
+            }
+        }
+        (ranges, reads)
     }
 
     pub(super) fn add(&mut self, step: Move, event: Event) {
@@ -78,18 +84,11 @@ impl Accesses {
         let (buffer, range) = self.locate(step.segment, step.from);
         // Apart from the output, an input is never written, so its readers do not matter.
         if self.in_place || step.from.area != super::Area::Input {
-            let is_other = |reader: &Access| (reader.event.rank, reader.lane) != (event.rank, lane);
-            self.buffers[buffer].update(&range, |history| {
-                history.readers.retain(is_other);
-                history.readers.push(access);
-            });
+            (self.buffers[buffer].readers).update(&range, |all| all.push(access));
         }
 
         let (buffer, range) = self.locate(step.segment, step.to);
-        let written = History {
-            writer: Some(access),
-            readers: Vec::new(),
-        };
-        self.buffers[buffer].insert(range, written);
+        self.buffers[buffer].readers.remove(&range);
+        self.buffers[buffer].writers.insert(range, access);
     }
 }

@@ -1,23 +1,8 @@
 //! Plans: who moves which chunk where, and which notifies order that.
 //!
 //! Write an algorithm of your own with a [`Builder`], or load it with [`CheckedPlan::load`], and put
-//! it in [`Config::plans`](crate::Config::plans). A [`Request`] gives the plan that a call would run.
-//!
-//! ```
-//! use jumar::hal::Costs;
-//! use jumar::plan::Request;
-//! use jumar::topology::{Preset, Topology};
-//! use jumar::{Collective, Config};
-//!
-//! let topology = Topology::preset(Preset::Ascend950, 4)?;
-//! let mut config = Config::default();
-//! config.algorithm = Some("ring".into());
-//! let request = Request::new(Collective::AllGather, 1024, Costs::of_chip(topology.chip()));
-//! let plan = request.plan(&topology, &config)?;
-//! assert_eq!((plan.name(), plan.ranks()), ("ring", 4));
-//! println!("{}", plan.listing(0).join("\n"));
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
+//! it in [`Config::plans`](crate::Config::plans). A [`PlanRequest`](crate::PlanRequest) gives the plan
+//! that a call would run.
 
 // A plan has no addresses, types or sizes in bytes. An algorithm gives [`Steps`], passes rewrite
 // them, the last pass adds notifies to make a [`Plan`], and the checker proves that.
@@ -27,15 +12,10 @@
 // which keeps building and checking near linear.
 
 mod accesses;
-mod chain;
 pub(crate) mod check;
 mod clock;
-pub(crate) mod cost;
-mod cpu_cost;
-pub(crate) mod menu;
 pub(crate) mod passes;
 mod routes;
-mod selection;
 mod user;
 
 use std::fmt;
@@ -44,8 +24,8 @@ use std::sync::OnceLock;
 
 pub use check::{Property, Violation};
 pub(crate) use routes::Routes;
-pub(crate) use selection::Selection;
-pub use user::{Builder, CheckedPlan, LoadError, Request};
+pub(crate) use user::{Body, lack_of_plans};
+pub use user::{Builder, CheckedPlan, LoadError};
 
 use crate::Collective;
 
@@ -53,6 +33,8 @@ pub(crate) type Rank = u32;
 
 /// The checker keeps a clock of all ranks for each rank.
 pub const MAX_RANKS: u32 = 16384;
+/// The most moves that a plan may have, over all ranks.
+pub(crate) const MAX_MOVES: usize = 1 << 22;
 /// The main lane and its side lanes.
 pub(crate) const MAX_LANES: u8 = 16;
 /// The most segments that a plan can have.

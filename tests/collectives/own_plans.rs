@@ -2,10 +2,13 @@
 
 use jumar::hal::Costs;
 use jumar::plan::Area::{Input, Output, Scratch};
-use jumar::plan::{Buffers, Builder, CheckedPlan, LoadError, Property, Request};
+use jumar::plan::{Buffers, Builder, CheckedPlan, LoadError, Property};
 use jumar::testing::{Cluster, Mode, machine_for, machine_in};
 use jumar::topology::{Preset, RankTable, TopoFile, Topology};
-use jumar::{Blocks, Chip, Collective, Communicator, Config, ErrorKind, ReduceOp, Rendezvous};
+use jumar::{
+    Blocks, Chip, Collective, Communicator, Config, ErrorKind, PlanRequest, ReduceOp, Rendezvous,
+};
+use serde_json::{Value, json};
 
 #[allow(dead_code)]
 #[path = "../../examples/own_algorithm.rs"]
@@ -26,7 +29,7 @@ fn ring(ranks: u32) -> CheckedPlan {
 }
 
 fn programs(topology: &Topology, algorithm: &str, buffers: Buffers) -> CheckedPlan {
-    let mut request = Request::new(
+    let mut request = PlanRequest::new(
         Collective::AllReduce,
         1 << 20,
         Costs::of_chip(Chip::Ascend950),
@@ -297,6 +300,85 @@ fn a_barrier_must_let_all_meet() {
 }
 
 #[test]
+fn a_later_read_does_not_hide_an_earlier_one_from_the_passes() {
+    let mut sum = Builder::new("sum", Collective::AllReduce, 2);
+    sum.copy(0, Input.at(0, 0), Output.at(0, 0));
+    sum.copy(1, Input.at(1, 0), Scratch.at(0, 1));
+    sum.next_step();
+    sum.copy(0, Output.at(0, 0), Scratch.at(1, 0));
+    sum.copy(0, Output.at(0, 0), Scratch.at(0, 0));
+    sum.reduce(0, Scratch.at(0, 1), Output.at(0, 0));
+    sum.next_step();
+    sum.copy(1, Scratch.at(1, 0), Output.at(1, 0));
+    sum.reduce(1, Input.at(1, 0), Output.at(1, 0));
+    sum.check().unwrap();
+
+    // On lanes, the last write must stay behind a read that waits for a transfer.
+    let (mut reduce, at) = (Builder::new("laned", Collective::Reduce, 4), |chunk| {
+        Scratch.at(0, chunk)
+    });
+    (0..4).for_each(|rank| reduce.copy(0, Input.at(rank, 0), at(rank)));
+    reduce.reduce(0, at(0), at(1));
+    reduce.copy(0, at(0), at(4));
+    reduce.reduce(0, at(4), at(0));
+    reduce.next_step();
+    (2..4).for_each(|chunk| reduce.reduce(0, at(chunk), at(1)));
+    reduce.copy(0, at(1), Output.at(0, 0));
+    let request = PlanRequest::new(Collective::Reduce, 1 << 20, Costs::of_chip(Chip::Ascend950));
+    let laned = request.plan(&machine(4), &config(&[&reduce.check().unwrap()]));
+    assert!(
+        String::from_utf8(json_of(&laned.unwrap()))
+            .unwrap()
+            .contains("\"lane\": 1")
+    );
+}
+
+#[test]
+fn many_readers_of_one_buffer_are_within_the_limits() {
+    let ranks = 600;
+    let mut plan = Builder::new("pull", Collective::AllGather, ranks);
+    (0..ranks).for_each(|rank| plan.copy(rank, Input.at(rank, 0), Output.at(0, rank)));
+    plan.next_step();
+    (1..ranks).for_each(|rank| plan.copy(rank, Output.of(0, 0..ranks), Output.of(rank, 0..ranks)));
+    plan.check().unwrap();
+}
+
+#[test]
+fn a_plan_that_is_wrong_where_only_some_ranks_are_in_place_is_refused() {
+    let program = |own: u32| {
+        let end = |rank, buffer, chunk| json!({"rank": rank, "buffer": buffer, "chunk": chunk});
+        let step = |op, from: &Value, to: &Value| json!({"op": op, "from": from, "to": to});
+        let signal = |op, notify| json!({"op": op, "peer": 1 - own, "notify": notify});
+        let [input, output] = ["input", "output"].map(|buffer| end(own, buffer, 0));
+        json!([
+            step("copy", &input, &end(own, "scratch", 0)),
+            signal("record", "early-0"),
+            signal("wait", "early-0"),
+            step("copy", &end(1 - own, "scratch", 0), &output),
+            // All in place, this swaps the inputs, and their sum is the same.
+            step("copy", &input, &end(own, "scratch", 1)),
+            signal("record", "late-0"),
+            signal("wait", "late-0"),
+            step("copy", &end(own, "scratch", 1), &output),
+            step("reduce", &end(1 - own, "scratch", 1), &output),
+            signal("record", "late-1"),
+            signal("wait", "late-1"),
+        ])
+    };
+    let plan = json!({
+        "format_version": 1, "name": "mixed", "collective": "all-reduce", "ranks": 2,
+        "buffers": "plain", "scratch_chunks": 2, "programs": [program(0), program(1)],
+    });
+    let error = CheckedPlan::from_json(plan.to_string())
+        .unwrap_err()
+        .to_string();
+    assert!(
+        error.contains("step 4 reads") && error.contains("in place has overwritten"),
+        "{error}"
+    );
+}
+
+#[test]
 fn sizes_past_the_limits_are_refused() {
     let gather = |ranks| Builder::new("x", Collective::Gather, ranks);
     let (mut long, mut wide) = (gather(1), gather(1));
@@ -333,7 +415,8 @@ fn sizes_past_the_limits_are_refused() {
 
 #[test]
 fn both_forms_read_back_as_they_were_written() {
-    let mut request = Request::new(Collective::Reduce, 1 << 20, Costs::of_chip(Chip::Ascend950));
+    let mut request =
+        PlanRequest::new(Collective::Reduce, 1 << 20, Costs::of_chip(Chip::Ascend950));
     let mut config = Config::default();
     (request.root, config.segments) = (3, Some(2));
     let laned = request.plan(&machine(8), &config).unwrap();

@@ -2,10 +2,10 @@
 
 use jumar::hal::Costs;
 use jumar::mock::Mode;
-use jumar::plan::{Buffers, CheckedPlan, LoadError, Request};
+use jumar::plan::{Buffers, CheckedPlan, LoadError};
 use jumar::testing::machine_in;
 use jumar::topology::{Preset, Topology};
-use jumar::{Collective, Config, ErrorKind};
+use jumar::{Collective, Config, ErrorKind, PlanRequest};
 
 use crate::assert_placed;
 use crate::fuzzer::{assert_tidy, fuzz};
@@ -46,7 +46,7 @@ fn json_of(plan: &CheckedPlan) -> String {
 
 fn programs(collective: Collective, ranks: usize, buffers: Buffers, segments: u32) -> String {
     let (mut request, mut config) = (
-        Request::new(collective, 1 << 16, costs()),
+        PlanRequest::new(collective, 1 << 16, costs()),
         Config::default(),
     );
     (request.buffers, config.segments) = (buffers, Some(segments));
@@ -81,7 +81,7 @@ fn fuzzed_steps_that_pass_the_check_also_pass_it_as_programs() {
                 return false;
             };
             let (topology, mut config) = (machine(plan.ranks()), Config::default());
-            let mut request = Request::new(plan.collective(), 1000, costs);
+            let mut request = PlanRequest::new(plan.collective(), 1000, costs);
             request.root = plan.root();
             config.plans.push(plan);
             for buffers in [Buffers::Plain, Buffers::Registered { in_place: true }] {

@@ -26,6 +26,7 @@ const MAX_ENGINES: u64 = 1 << 18;
 /// Checks the largest size, under the algorithm with the most links.
 pub fn check(job: &Job, available_bytes: u64) -> Result<()> {
     let (collective, ranks) = (job.args.collective, job.topology.ranks() as u64);
+    // The communicator would say so too, but only after the machine was made.
     ensure!(
         is_batch(collective) || ranks <= MAX_RANKS.into(),
         "a collective has at most {MAX_RANKS} ranks, not {ranks}"

@@ -16,7 +16,7 @@ use super::measure::{Measured, measure};
 use super::part::Part;
 use super::pattern::Pattern;
 use super::report::Report;
-use super::room::{check_memory, links};
+use super::room::{self, check_memory, links};
 use super::values::Values;
 use super::{Job, classify, verdict};
 use crate::{Command, Fault};
@@ -399,9 +399,10 @@ fn links_take_room_where_every_pair_has_one() {
             "{options}"
         );
     }
-    let case = case(Collective::AllToAll, DataType::U8, 8, 1);
-    check_memory(&case, Mode::Fast, 48 << 20, 65 << 20).unwrap();
-    check_memory(&case, Mode::Fast, 48 << 20, 63 << 20).unwrap_err();
+    // 2 MiB a rank, and 48 KiB a jetty.
+    let linked = job("all-to-all --ranks 64 --transport ub -b 64 -e 64");
+    room::check(&linked, 318 << 20).unwrap();
+    room::check(&linked, 316 << 20).unwrap_err();
     // 512 ranks have 512 streams and 512 * 511 jetties, which is all there are.
     links(&job("all-to-all --ranks 512 --transport ub"), "auto").unwrap();
     links(&job("all-to-all --ranks 513 --transport ub"), "auto").unwrap_err();

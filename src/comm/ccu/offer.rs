@@ -8,9 +8,9 @@ use super::cost::Model;
 use crate::Collective;
 use crate::algorithms::Wanted;
 use crate::ccu::{Arithmetic, Kind, Recipe, Shape};
+use crate::choice::Selection;
 use crate::comm::signature::CallFacts;
 use crate::comm::{Config, Engine, Transport, paths};
-use crate::plan::Selection;
 use crate::topology::{Link, LinkKind, Topology};
 
 /// The kernels that a communicator may run.

@@ -3,17 +3,17 @@
 use jumar_hal::{DeviceAddr, ErrorKind, Result};
 
 use super::Offer;
-use crate::Call;
 use crate::ccu::{self, Kernel, Layout, Run};
+use crate::choice::{PlanRequest, Selection};
 use crate::comm::arguments::Caller;
-use crate::comm::{Config, Engine};
-use crate::plan::{Buffers, Request, Selection};
+use crate::plan::Buffers;
 use crate::topology::Topology;
+use crate::{Call, Config, Engine};
 
 /// Between the made-up addresses of the input, the output and the scratch memory.
 const SPACING: u64 = 1 << 48;
 
-impl Request {
+impl PlanRequest {
     /// The kernel and the runs of `rank` under [`Engine::Ccu`], on the first share of idle devices.
     ///
     /// The input, the output and the scratch memory lie at 1, 2 and 3 times 2^48. In place both

@@ -8,8 +8,8 @@ use jumar_hal::Result;
 use super::{Launches, Seat};
 use crate::Collective;
 use crate::ccu::{Kernel, Layout, Recipe, Residents};
+use crate::choice::Choice;
 use crate::comm::signature::CallFacts;
-use crate::plan::menu::Choice;
 
 #[derive(Default)]
 pub(in crate::comm) struct Shelf {

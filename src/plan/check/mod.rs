@@ -16,6 +16,7 @@ mod values;
 use std::fmt;
 
 use self::effort::Effort;
+use self::order::Way;
 pub(super) use self::steps::check_steps;
 use super::{Area, Buffers, Chunks, MAX_LANES, Move, Op, Plan, Rank, Routes};
 use crate::Collective;
@@ -152,9 +153,8 @@ pub(super) fn check_foreign(plan: &Plan, buffers: Buffers) -> Verdict {
     )
     .map_err(|mut violation| {
         // A lost wait is easier to find by the data that it guarded.
-        let in_place = buffers == Buffers::Registered { in_place: true };
         if violation.property == Property::Balanced
-            && let Err(effect) = order::run(plan, in_place, Effort::LIMITED)
+            && let Err(effect) = order::run(plan, Way::all_of(buffers)[0], Effort::LIMITED)
             && effect.chunks.is_some()
         {
             violation.message += &format!("; so {effect}");
@@ -165,7 +165,7 @@ pub(super) fn check_foreign(plan: &Plan, buffers: Buffers) -> Verdict {
 }
 
 /// All that depends on `routes`, for a plan that has passed [`check_foreign`].
-pub(super) fn check_links(plan: &Plan, routes: &Routes, buffers: Buffers) -> Verdict {
+pub(crate) fn check_links(plan: &Plan, routes: &Routes, buffers: Buffers) -> Verdict {
     let in_place = false;
     Form {
         plan,
@@ -177,12 +177,8 @@ pub(super) fn check_links(plan: &Plan, routes: &Routes, buffers: Buffers) -> Ver
 }
 
 fn check_with(plan: &Plan, routes: &Routes, buffers: Buffers, effort: Effort) -> Verdict {
-    let ways: &[bool] = match buffers {
-        // No peer touches plain buffers, so each rank's choice matters to that rank alone.
-        Buffers::Plain => &[false, true],
-        Buffers::Registered { in_place } => &[in_place],
-    };
-    ways.iter().try_for_each(|&in_place| {
+    Way::all_of(buffers).iter().try_for_each(|&way| {
+        let in_place = way.is_in_place();
         let form = Form {
             plan,
             routes,
@@ -190,7 +186,7 @@ fn check_with(plan: &Plan, routes: &Routes, buffers: Buffers, effort: Effort) ->
             in_place,
         };
         form.check()?;
-        let moves = order::check(plan, in_place, effort)?;
+        let moves = order::check(plan, way, effort)?;
         values::check(plan.layout, in_place, &moves, effort)
     })
 }
@@ -323,6 +319,6 @@ impl Form<'_> {
 /// reduced in one order everywhere. This expands all chunks, so it is for small plans.
 #[cfg(test)]
 pub(crate) fn gives_all_the_same_bits(plan: &Plan) -> bool {
-    let moves = order::check(plan, false, Effort::UNLIMITED);
+    let moves = order::check(plan, Way::Apart, Effort::UNLIMITED);
     moves.is_ok_and(|moves| rounding::is_agreed(plan.layout, &moves))
 }

@@ -7,7 +7,7 @@ use super::{At, Effort, Property, Verdict};
 use crate::Collective;
 use crate::plan::accesses::{Access, Accesses};
 use crate::plan::clock::{Clock, Event};
-use crate::plan::{Chunks, Move, Notify, Op, Plan, Rank};
+use crate::plan::{Area, Buffers, Chunks, Move, Notify, Op, Plan, Rank};
 
 /// A notify: (sender, receiver, which).
 type Key = (Rank, Rank, Notify);
@@ -19,9 +19,32 @@ struct Flag {
     last_wait: Option<Event>,
 }
 
+/// How the ranks' inputs and outputs lie.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Way {
+    Apart,
+    InPlace,
+    /// In place on any of the ranks. All are followed as if they were.
+    Mixed,
+}
+
+impl Way {
+    pub(super) fn all_of(buffers: Buffers) -> &'static [Self] {
+        match buffers {
+            Buffers::Plain => &[Self::Apart, Self::Mixed],
+            Buffers::Registered { in_place: false } => &[Self::Apart],
+            Buffers::Registered { in_place: true } => &[Self::InPlace],
+        }
+    }
+
+    pub(super) fn is_in_place(self) -> bool {
+        self != Self::Apart
+    }
+}
+
 struct Run<'a> {
     plan: &'a Plan,
-    in_place: bool,
+    way: Way,
     /// Each rank's next operation.
     next: Vec<usize>,
     /// Where each rank's current run of moves starts.
@@ -37,21 +60,21 @@ struct Run<'a> {
 }
 
 /// Gives the moves in an order that the plan allows. Any such order has the same result.
-pub(super) fn check(plan: &Plan, in_place: bool, effort: Effort) -> Verdict<Vec<(At, Move)>> {
+pub(super) fn check(plan: &Plan, way: Way, effort: Effort) -> Verdict<Vec<(At, Move)>> {
     check_balance(plan)?;
-    run(plan, in_place, effort)
+    run(plan, way, effort)
 }
 
-pub(super) fn run(plan: &Plan, in_place: bool, effort: Effort) -> Verdict<Vec<(At, Move)>> {
+pub(super) fn run(plan: &Plan, way: Way, effort: Effort) -> Verdict<Vec<(At, Move)>> {
     let ranks = plan.programs.len();
     let mut run = Run {
         plan,
-        in_place,
+        way,
         next: vec![0; ranks],
         runs: vec![0; ranks],
         clocks: vec![Clock::default(); ranks],
         flags: HashMap::default(),
-        accesses: Accesses::new(plan.layout, in_place),
+        accesses: Accesses::new(plan.layout, way.is_in_place()),
         visits: HashMap::default(),
         moves: Vec::new(),
         effort,
@@ -168,7 +191,16 @@ impl Run<'_> {
     }
 
     fn access(&mut self, at: At, step: Move) -> Verdict {
-        if self.in_place && self.plan.layout.is_idle_in_place(&step) {
+        // So every read gives the same value whichever ranks are in place.
+        let is_lost = |(end, _)| end == step.from;
+        if (self.way, step.from.area) == (Way::Mixed, Area::Input)
+            && self.accesses.conflicts(step).any(is_lost)
+        {
+            let from = step.from;
+            let why = format_args!("{at} reads {from}, which a rank in place has overwritten");
+            return Property::Correct.fails_at(at, from, why);
+        }
+        if self.way.is_in_place() && self.plan.layout.is_idle_in_place(&step) {
             return Ok(());
         }
         self.effort.access(at, &self.accesses, step)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::limits::{self, Excess, MAX_CHUNKS};
 use super::{Body, CheckedPlan};
 use crate::Collective;
-use crate::algorithms::MAX_MOVES;
+use crate::plan::MAX_MOVES;
 use crate::plan::passes::{self, Signalling, Tuning};
 use crate::plan::{Chunks, Goal, Layout, Move, Property, Routes, Steps, Violation, check};
 

@@ -1,7 +1,7 @@
 //! What a user's plan must keep to before any of it is looked at.
 
 use crate::Collective;
-use crate::algorithms::MAX_MOVES;
+use crate::plan::MAX_MOVES;
 use crate::plan::{Goal, Layout, MAX_RANKS, MAX_SEGMENTS, Move};
 
 const MAX_NAME_BYTES: usize = 64;
@@ -23,7 +23,7 @@ fn within(key: &'static str, found: u32, least: u32, most: u32) -> Result<(), Ex
 }
 
 /// Why no plan can be for `collective`, if that is so.
-pub(super) fn lack_of_plans(collective: Collective) -> Option<String> {
+pub(crate) fn lack_of_plans(collective: Collective) -> Option<String> {
     let uniform = collective.uniform();
     match collective {
         Collective::AllToAllV | Collective::SendRecv => Some(format!(

@@ -31,7 +31,7 @@ impl RootInfoFile {
     }
 
     fn parse(bytes: &[u8]) -> Result<Self> {
-        let value = json::parse(bytes, MAX_ROOT_INFO_MIB)?;
+        let value = json::parse(bytes, MAX_ROOT_INFO_MIB, &[])?;
         let root = Node::root(&value)?;
         let topo_file = PathBuf::from(&*root.field("topo_file_path")?.text(ANY_LENGTH)?);
         let mut entries = Vec::new();

@@ -13,8 +13,6 @@ pub(crate) use crate::topology::text::quote;
 const MAX_VALUES: usize = 1 << 24;
 /// In a tree of values, even the smallest object takes over 600 bytes.
 const MAX_OBJECTS: usize = 1 << 21;
-/// A table far past the limit of ranks is refused before it is parsed. Nearer to it, the place is named.
-const MAX_RANK_IDS: usize = 2 * crate::topology::MAX_RANKS;
 const MAX_CAUSE_CHARS: usize = 300;
 
 /// Reads a file or a pipe, but no more of it than `parse` needs to refuse it.
@@ -22,13 +20,16 @@ pub fn read(path: &Path, limit_mib: u64) -> Result<Vec<u8>> {
     source::read(path, limit_mib, |first| "{[".contains(first))
 }
 
-pub fn parse(bytes: &[u8], limit_mib: u64) -> Result<Value> {
-    let limits = [
-        (&[",", "[", "{"][..], MAX_VALUES, "values"),
+/// The marks that start a thing, how many there may be, and its name.
+pub type Limit<'a> = (&'a [&'a str], usize, &'a str);
+
+/// `own` are the format's further limits.
+pub fn parse(bytes: &[u8], limit_mib: u64, own: &[Limit<'_>]) -> Result<Value> {
+    let limits: &[Limit<'_>] = &[
+        (&[",", "[", "{"], MAX_VALUES, "values"),
         (&["{"], MAX_OBJECTS, "objects"),
-        (&["\"rank_id\""], MAX_RANK_IDS, "rank ids"),
     ];
-    parse_counting(bytes, limit_mib, &limits)
+    parse_counting(bytes, limit_mib, &[limits, own].concat())
 }
 
 /// Straight into a type whose lists hold only lists and objects, so that those alone take memory.
@@ -40,11 +41,10 @@ pub fn parse_as<T: DeserializeOwned>(bytes: &[u8], limit_mib: u64) -> Result<T> 
     )
 }
 
-/// Each of `limits` has the marks that start a thing, how many there may be, and its name.
 fn parse_counting<T: DeserializeOwned>(
     bytes: &[u8],
     limit_mib: u64,
-    limits: &[(&[&str], usize, &str)],
+    limits: &[Limit<'_>],
 ) -> Result<T> {
     check_size(bytes.len() as u64, limit_mib)?;
     let text = decode(bytes);

@@ -112,7 +112,9 @@ impl RankTable {
 
     /// Reads a table from JSON in UTF-8, or in UTF-16 with a byte-order mark.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let value = json::parse(bytes, MAX_TABLE_MIB)?;
+        // A table far past the limit of ranks is refused unparsed. Nearer to it, the place is named.
+        let ids = (&["\"rank_id\""][..], 2 * super::MAX_RANKS, "rank ids");
+        let value = json::parse(bytes, MAX_TABLE_MIB, &[ids])?;
         let root = Node::root(&value)?;
         check_status(&root)?;
         let format = format_of(&root)?;

@@ -61,7 +61,7 @@ impl TopoFile {
 
     /// Reads a topology file from JSON in UTF-8, or in UTF-16 with a byte-order mark.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let value = json::parse(bytes, MAX_MIB)?;
+        let value = json::parse(bytes, MAX_MIB, &[])?;
         let root = Node::root(&value)?;
         if is_rank_table(&root) && !root.has("peer_list") {
             let problem = "this is a rank table, not a topology file";

@@ -7,7 +7,8 @@ use foldhash::HashMap;
 use jumar_hal::Costs;
 
 use super::chain::Chain;
-use super::{Area, Layout, MAX_LANES, Move, Op, Plan, Rank, Routes, Steps, cpu_cost};
+use super::cpu_cost;
+use crate::plan::{Area, Layout, MAX_LANES, Move, Op, Plan, Rank, Routes, Steps};
 
 /// What waking another core costs a mock, before that core does anything.
 const SECOND_CORE_NS: f64 = 3000.0;
@@ -25,7 +26,7 @@ pub(crate) struct Load {
     cuts: u64,
 }
 
-/// What no plan that is made from some parts can beat.
+/// What no plan that is made from some parts can beat, or on lanes, none that uses them in each step.
 pub(crate) struct Floor {
     one_lane: Load,
     /// The longest part's steps, and the busiest wire's time for each byte of a chunk.
@@ -93,7 +94,7 @@ impl Floor {
                 let wire_ns = busiest_wire(all(), routes);
                 let lanes = (0..steps).map(|index| busiest_lane(round(index), routes));
                 (
-                    tasks.max(2.0 * steps as f64),
+                    tasks.max(steps as f64),
                     [lanes.sum::<f64>().max(wire_ns); 2],
                     wire_ns,
                 )

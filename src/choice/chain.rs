@@ -1,7 +1,8 @@
 //! What no pass can take from a sketch's time on a chip: a rank makes its steps in turn, and must
-//! hear from whoever wrote what it reads. That spares building most plans only to rate them.
+//! hear from whoever wrote what it reads, and from all who touch its memory before it ends.
+//! That spares building most plans only to rate them.
 
-use super::{Chunks, Move, Rank, Routes, Steps, clip};
+use crate::plan::{Chunks, Move, Rank, Routes, Steps, clip};
 
 /// Times without any data.
 #[derive(Clone, Copy, Default)]
@@ -19,8 +20,20 @@ struct Progress {
     now_ns: [f64; 2],
     /// Its moves of this step: all, the transfers, and those that leave its server.
     moves_ns: [f64; 3],
-    /// The last write to its memory: what, by whom, and when that step ended.
-    written: Option<(Chunks, Rank, [f64; 2])>,
+    /// When it has heard what those moves need.
+    heard_ns: [f64; 2],
+    /// The last steps before which it is sure to record, and to wait.
+    signals_before: [Option<usize>; 2],
+    written: Option<Write>,
+}
+
+/// The last write to a rank's memory.
+#[derive(Clone, Copy)]
+struct Write {
+    chunks: Chunks,
+    by: Rank,
+    step: usize,
+    ended_ns: [f64; 2],
 }
 
 impl Chain {
@@ -53,36 +66,59 @@ fn path_ns(part: &Steps, routes: &Routes, task_ns: f64, network_ns: &mut [f64]) 
     // A barrier's signals are no moves, and local copies can fall away in place.
     let is_made =
         |(_, step): &&(Rank, Move)| step.to.len > 0 && !part.layout.is_idle_in_place(step);
-    for moves in &part.steps {
+    let mut end_ns = [0.0; 2];
+    for (index, moves) in part.steps.iter().enumerate() {
         for &(by, Move { from, to, .. }) in moves.iter().filter(is_made) {
             let (wire_ns, is_transfer) = (latency_ns(from.rank, to.rank), from.rank != to.rank);
             // The peer must have started.
             let mut heard_ns = [if is_transfer { task_ns + wire_ns } else { 0.0 }; 2];
-            if let Some((chunks, writer, ended_ns)) = ranks[from.rank as usize].written
-                && (writer != by && chunks.area == from.area)
-                && !clip(&chunks.range(), &from.range()).is_empty()
+            // Older news may have come with an earlier signal.
+            let mut sender = (is_transfer && index == 0).then(|| from.rank + to.rank - by);
+            if let Some(write) = ranks[from.rank as usize].written
+                && (write.by != by && write.chunks.area == from.area)
+                && !clip(&write.chunks.range(), &from.range()).is_empty()
             {
-                let signal_ns = task_ns + latency_ns(writer, by);
-                heard_ns = later(heard_ns, ended_ns.map(|ns| ns + signal_ns));
+                let signal_ns = task_ns + latency_ns(write.by, by);
+                heard_ns = later(heard_ns, write.ended_ns.map(|ns| ns + signal_ns));
+                sender = Some(write.by).filter(|_| write.step + 1 == index);
+            }
+            if let Some(sender) = sender {
+                ranks[sender as usize].signals_before[0] = Some(index);
+                ranks[by as usize].signals_before[1] = Some(index);
             }
             let move_ns = task_ns + wire_ns * if from.rank == by { 1.0 } else { 2.0 };
             let leaves = wire_ns > 0.0 && routes.leaves_server(from.rank, to.rank);
             let own = &mut ranks[by as usize];
-            own.now_ns = later(own.now_ns, heard_ns);
+            own.heard_ns = later(own.heard_ns, heard_ns);
             for (sum, counts) in own.moves_ns.iter_mut().zip([true, is_transfer, leaves]) {
                 *sum += if counts { move_ns } else { 0.0 };
             }
         }
         for &(by, step) in moves.iter().filter(is_made) {
             let own = &mut ranks[by as usize];
+            let signals = std::mem::take(&mut own.signals_before).into_iter();
+            let signals_ns = task_ns * signals.filter(|&step| step == Some(index)).count() as f64;
+            own.now_ns = later(own.now_ns.map(|ns| ns + signals_ns), own.heard_ns);
             let [all_ns, transfers_ns, leaving_ns] = std::mem::take(&mut own.moves_ns);
             own.now_ns[0] += all_ns;
             own.now_ns[1] += leaving_ns.max(on_lanes(transfers_ns, task_ns));
             network_ns[by as usize] += leaving_ns;
-            ranks[step.to.rank as usize].written = Some((step.to, by, own.now_ns));
+            let (now_ns, peer) = (own.now_ns, step.from.rank + step.to.rank - by);
+            let farewell_ns = if peer == by {
+                0.0
+            } else {
+                task_ns + latency_ns(by, peer)
+            };
+            end_ns = later(end_ns, now_ns.map(|ns| ns + farewell_ns));
+            ranks[step.to.rank as usize].written = Some(Write {
+                chunks: step.to,
+                by,
+                step: index,
+                ended_ns: now_ns,
+            });
         }
     }
-    ranks.iter().map(|rank| rank.now_ns).fold([0.0; 2], later)
+    end_ns
 }
 
 /// The least time of some work on any number of lanes, where each further lane costs two tasks.

@@ -2,7 +2,7 @@
 
 use jumar_hal::{Chip, Costs};
 
-use super::{Area, Chunks, Layout, Move, Op, Plan, Rank, Routes};
+use crate::plan::{Area, Chunks, Layout, Move, Op, Plan, Rank, Routes};
 
 /// The cores seldom end together. One is late by about this part of the longest piece of work.
 const IMBALANCE: f64 = 1.0 / 16.0;

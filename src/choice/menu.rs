@@ -4,14 +4,15 @@
 //! once, and only if it is worth considering. The choice depends only on what all ranks agree on.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use jumar_hal::{Costs, Error, ErrorKind, Result};
+use jumar_hal::{Costs, Error, ErrorKind, PerProcess, Result};
 
 use super::cost::{Floor, Load};
-use super::passes::{self, Signalling, Tuning};
-use super::{Buffers, Goal, MAX_RANKS, Plan, Routes, Selection, check};
-use crate::algorithms::{Algorithm, MAX_MOVES, Sketch, Unfit, Wanted};
+use super::{Choice, Selection, Size, piece_of};
+use crate::algorithms::{Algorithm, Sketch, Unfit, Wanted};
+use crate::plan::passes::{self, Signalling, Tuning};
+use crate::plan::{Buffers, Goal, MAX_MOVES, MAX_RANKS, Plan, Routes, check};
 use crate::topology::Topology;
 use crate::{Collective, lock};
 
@@ -19,16 +20,13 @@ use crate::{Collective, lock};
 const LEAN_MOVES_PER_RANK: usize = 160;
 /// A choice ends once plans with this many moves together were built for it, the likeliest first.
 const MOVES_PER_CHOICE: usize = 1 << 19;
-/// A move takes tens of microseconds to build, prove and link. This is a call's share of that in a
-/// job of many calls, so that a much larger plan has to be clearly faster.
+/// A move takes about 20 microseconds to build, prove and link. This is a call's share of that
+/// among 10,000, so that a much larger plan has to be clearly faster.
 const SETUP_NS_PER_MOVE: f64 = 2.0;
-/// Where all ranks read all blocks of one, keeping track of the readers takes cubic time.
-const MAX_PULLING_RANKS: u32 = 128;
+/// A job may make far more calls, so that charge is at most this part of a call's time.
+const MAX_SETUP_SHARE: f64 = 0.125;
 /// The segments that are tried on a chip.
 const DEPTHS: [u32; 3] = [1, 4, 16];
-
-/// Chunks are kept to whole cache lines where they can be.
-pub(crate) const LINE_BYTES: u64 = 64;
 
 pub(crate) struct Menu {
     topology: Topology,
@@ -47,27 +45,6 @@ struct Candidate {
     proof: OnceLock<Result<()>>,
 }
 
-/// A proved plan, and the pieces in which a call runs through it.
-#[derive(Clone)]
-pub(crate) struct Choice {
-    pub(crate) algorithm: Arc<str>,
-    pub(crate) plan: Arc<Plan>,
-    /// The most elements of each block that one run covers. Scratch holds their chunks, even
-    /// when those longer than a cache line are rounded up to whole lines.
-    pub(crate) piece: u64,
-    /// What the cost model expects. 0 for a plan that runs as written, which has no rival.
-    pub(crate) time_ns: f64,
-}
-
-/// The size of a call, and the room that it has.
-#[derive(Clone, Copy)]
-pub(crate) struct Size {
-    /// Elements in a block, at least one.
-    pub(crate) count: u64,
-    pub(crate) element_bytes: u64,
-    pub(crate) scratch_bytes: u64,
-}
-
 /// All that a menu depends on.
 #[derive(Clone, Copy)]
 pub(crate) struct Order<'a> {
@@ -81,7 +58,7 @@ pub(crate) struct Order<'a> {
 impl Menu {
     pub(crate) fn shared(order: Order<'_>) -> Result<Arc<Self>> {
         type Key = ([u64; 4], Option<u32>, Goal, Buffers);
-        static MENUS: LazyLock<Mutex<HashMap<Key, Weak<Menu>>>> = LazyLock::new(Mutex::default);
+        static MENUS: PerProcess<Mutex<HashMap<Key, Weak<Menu>>>> = PerProcess::new();
 
         let costs = order.costs;
         let [task, rate] = [costs.task_ns, costs.bytes_per_ns].map(f64::to_bits);
@@ -92,7 +69,7 @@ impl Menu {
             rate,
         ];
         let key = (digests, costs.shared_cores, order.goal, order.buffers);
-        let mut menus = lock(&MENUS);
+        let mut menus = lock(MENUS.get());
         if let Some(menu) = menus.get(&key).and_then(Weak::upgrade) {
             return Ok(menu);
         }
@@ -114,18 +91,17 @@ impl Menu {
     /// The cheapest plan for a call of `size`.
     pub(crate) fn choose(&self, size: Size) -> Result<Choice> {
         let time_ns = |load: Load, runs| load.time_ns(runs, size.count, size.element_bytes);
-        let floors = self
-            .candidates
-            .iter()
-            .map(|one| time_ns(one.floor, 1) + one.setup_ns());
+        let floors = (self.candidates.iter()).map(|one| time_ns(one.floor, 1));
         let mut likeliest: Vec<_> = floors.enumerate().collect();
-        likeliest.sort_by(|(_, a), (_, b)| a.total_cmp(b));
-        let mut best: Option<((f64, usize), u64)> = None;
+        // Small plans come early, since one may spare building a large one.
+        let key = |&(index, floor_ns): &(usize, f64)| floor_ns + self.candidates[index].setup_ns();
+        likeliest.sort_by(|a, b| key(a).total_cmp(&key(b)));
+        let mut best: Option<((f64, usize), u64, f64)> = None;
         let (mut least_scratch, mut moves) = (u64::MAX, 0);
         for (index, floor_ns) in likeliest {
             let candidate = &self.candidates[index];
-            if let Some(((best_ns, _), _)) = best {
-                let is_beaten = best_ns < floor_ns;
+            if let Some(((best_ns, _), ..)) = best {
+                let is_beaten = best_ns < candidate.with_setup(floor_ns);
                 if is_beaten || moves + candidate.moves > MOVES_PER_CHOICE {
                     continue;
                 }
@@ -136,17 +112,15 @@ impl Menu {
             let Some(piece) = piece_of(plan, size) else {
                 continue;
             };
-            let rating = (
-                time_ns(*load, size.count.div_ceil(piece)) + candidate.setup_ns(),
-                index,
-            );
+            let call_ns = time_ns(*load, size.count.div_ceil(piece));
+            let rating = (candidate.with_setup(call_ns), index);
             let (algorithm, tuning) = (&*candidate.algorithm, candidate.tuning);
-            tracing::trace!(algorithm, ?tuning, piece, ns = rating.0, "rated a plan");
-            if best.is_none_or(|(best, _)| rating < best) {
-                best = Some((rating, piece));
+            tracing::trace!(algorithm, ?tuning, piece, floor_ns, call_ns, "rated a plan");
+            if best.is_none_or(|(best, ..)| rating < best) {
+                best = Some((rating, piece, call_ns));
             }
         }
-        let ((rating_ns, index), piece) = best.ok_or_else(|| {
+        let ((_, index), piece, time_ns) = best.ok_or_else(|| {
             ErrorKind::Exhausted.because(format_args!(
                 "the staging area has {} bytes, and this call needs at least {least_scratch}",
                 size.scratch_bytes
@@ -157,7 +131,7 @@ impl Menu {
             algorithm: Arc::clone(&candidate.algorithm),
             plan: candidate.proved(self)?,
             piece,
-            time_ns: rating_ns - candidate.setup_ns(),
+            time_ns,
         })
     }
 }
@@ -248,10 +222,7 @@ impl Order<'_> {
             self.goal.collective,
             Collective::AllReduce | Collective::AllGather | Collective::Broadcast
         );
-        let may_pull = shares_result
-            && !is_chip
-            && self.buffers == Buffers::Plain
-            && self.goal.ranks <= MAX_PULLING_RANKS;
+        let may_pull = shares_result && !is_chip && self.buffers == Buffers::Plain;
         let ways = [(shallow[0], false, false)]
             .into_iter()
             .chain(may_pull.then_some((shallow[0], false, true)))
@@ -287,23 +258,13 @@ impl Order<'_> {
     }
 }
 
-/// The elements of each block that fit in scratch at once, if any do.
-pub(super) fn piece_of(plan: &Plan, size: Size) -> Option<u64> {
-    let Some(bytes) = size.scratch_bytes.checked_div(plan.all_scratch_chunks()) else {
-        return Some(size.count);
-    };
-    let bytes = if bytes >= LINE_BYTES {
-        bytes / LINE_BYTES * LINE_BYTES
-    } else {
-        bytes
-    };
-    let piece = (bytes / size.element_bytes).saturating_mul(plan.layout.cuts());
-    (piece > 0).then_some(piece.min(size.count))
-}
-
 impl Candidate {
     fn setup_ns(&self) -> f64 {
         self.moves as f64 * SETUP_NS_PER_MOVE
+    }
+
+    fn with_setup(&self, call_ns: f64) -> f64 {
+        call_ns + self.setup_ns().min(call_ns * MAX_SETUP_SHARE)
     }
 
     fn built(&self, menu: &Menu) -> &(Arc<Plan>, Load) {
@@ -327,5 +288,55 @@ impl Candidate {
             .get_or_init(prove)
             .clone()
             .map(|()| Arc::clone(plan))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::algorithms::tests::PLANNED;
+    use crate::topology::Preset;
+
+    /// A floor that is too high would hide the best plan.
+    #[test]
+    fn no_plan_of_one_lane_on_a_chip_is_rated_below_its_floor() {
+        for (preset, ranks) in [
+            (Preset::Ascend950, 5),
+            (Preset::Ascend950, 16),
+            (Preset::Ascend910B, 24),
+        ] {
+            let topology = Topology::preset(preset, ranks).unwrap();
+            let kinds = [
+                Buffers::Plain,
+                Buffers::Registered { in_place: false },
+                Buffers::Registered { in_place: true },
+            ];
+            for (collective, buffers) in PLANNED
+                .into_iter()
+                .flat_map(|it| kinds.map(|kind| (it, kind)))
+            {
+                let menu = Menu::shared(Order {
+                    topology: &topology,
+                    selection: &Selection::default(),
+                    costs: Costs::of_chip(topology.chip()),
+                    goal: Goal {
+                        collective,
+                        ranks: ranks as u32,
+                        root: 0,
+                    },
+                    buffers,
+                });
+                let menu = menu.unwrap();
+                for one in menu.candidates.iter().filter(|one| !one.tuning.has_lanes) {
+                    let [floor_ns, time_ns] =
+                        [one.floor, one.built(&menu).1].map(|load| load.time_ns(1, 1, 4));
+                    let (name, tuning) = (&one.algorithm, one.tuning);
+                    assert!(
+                        floor_ns <= time_ns + 1.0,
+                        "{name}, {collective}, {ranks}, {buffers}, {tuning:?}: {floor_ns} > {time_ns}"
+                    );
+                }
+            }
+        }
     }
 }

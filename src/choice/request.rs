@@ -2,17 +2,30 @@
 
 use jumar_hal::{Costs, DataType, ErrorKind, ReduceOp, Result};
 
-use super::limits::lack_of_plans;
-use super::{Body, CheckedPlan};
-use crate::plan::menu::{Menu, Order, Size};
-use crate::plan::{Buffers, Goal, Selection};
+use super::{Menu, Order, Selection, Size};
+use crate::plan::{Body, Buffers, CheckedPlan, Goal, lack_of_plans};
 use crate::topology::Topology;
 use crate::{Call, Collective, Config};
 
 /// A call, as far as it decides which plan runs.
+///
+/// ```
+/// use jumar::hal::Costs;
+/// use jumar::topology::{Preset, Topology};
+/// use jumar::{Collective, Config, PlanRequest};
+///
+/// let topology = Topology::preset(Preset::Ascend950, 4)?;
+/// let mut config = Config::default();
+/// config.algorithm = Some("ring".into());
+/// let request = PlanRequest::new(Collective::AllGather, 1024, Costs::of_chip(topology.chip()));
+/// let plan = request.plan(&topology, &config)?;
+/// assert_eq!((plan.name(), plan.ranks()), ("ring", 4));
+/// println!("{}", plan.listing(0).join("\n"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Request {
+pub struct PlanRequest {
     /// A V form gets the plan that it shares with its uniform collective.
     pub collective: Collective,
     /// Ignored where the collective has none. By default 0.
@@ -30,7 +43,7 @@ pub struct Request {
     pub costs: Costs,
 }
 
-impl Request {
+impl PlanRequest {
     /// A call with `count` elements a block, on devices with these `costs`.
     pub fn new(collective: Collective, count: u64, costs: Costs) -> Self {
         let buffers = Buffers::Registered { in_place: false };

@@ -2,9 +2,9 @@
 
 use jumar_hal::{ErrorKind, Result};
 
-use super::menu::{Choice, Size};
-use super::{Buffers, CheckedPlan, MAX_SEGMENTS};
+use super::{Choice, Size};
 use crate::algorithms::Wanted;
+use crate::plan::{Buffers, CheckedPlan, MAX_SEGMENTS};
 use crate::topology::{Digest, Dims, Topology};
 use crate::{Call, Config};
 
