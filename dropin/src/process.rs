@@ -196,7 +196,13 @@ fn visible_devices(list: &str, devices: usize) -> Vec<usize> {
         least = index + 1;
         Some(index)
     };
-    list.split(',').map_while(next).collect()
+    let visible: Vec<_> = list.split(',').map_while(next).collect();
+    if let Some(entry) = list.split(',').nth(visible.len()) {
+        say(format_args!(
+            "warning: ASCEND_RT_VISIBLE_DEVICES is ignored from {entry:?} on: expected rising ids below {devices}"
+        ));
+    }
+    visible
 }
 
 #[cfg(test)]

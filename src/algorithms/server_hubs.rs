@@ -96,8 +96,8 @@ impl Servers {
         (self.remote_hubs()).try_for_each(|hub| draft.add(root, Move::reduce(sum(hub), sum(root))))
     }
 
-    /// Each hub fetches what a rank has for its server in one piece, and deals it out while that is
-    /// in the cache.
+    /// Each hub fetches what a rank has for its server, and deals it out while that is in the
+    /// cache. Where a server's ranks are consecutive, that is one transfer.
     fn transpose(&self, draft: &mut Draft<'_>) -> Built {
         draft.expect_each(draft.goal.ranks.into())?;
         for near in &self.0 {

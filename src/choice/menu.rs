@@ -162,7 +162,14 @@ impl Order<'_> {
         let mut algorithms = wanted.algorithms();
         algorithms.retain(|algorithm| *wanted != Wanted::Any || algorithm.suits(is_chip));
         // On a chip many moves can pay, where they keep data off slow links.
-        let least = if is_chip { MOVES_PER_CHOICE / 8 } else { 0 };
+        let least = match (is_chip, self.goal.collective) {
+            (true, _) => MOVES_PER_CHOICE / 8,
+            // Even the leanest moves every block, and a hub moves it twice.
+            (false, Collective::AllToAll) => {
+                (2 * (self.goal.ranks as usize).pow(2)).min(MOVES_PER_CHOICE)
+            }
+            (false, _) => 0,
+        };
         let lean = (LEAN_MOVES_PER_RANK * self.goal.ranks as usize).clamp(least, MAX_MOVES);
         let mut excuse = Unfit::Collective;
         for max_moves in [lean, MAX_MOVES] {

@@ -28,7 +28,17 @@ pub(super) struct Access {
 struct History {
     writers: RangeMap<u32, Access>,
     /// Every read since. A pass that reorders moves needs more than each rank's latest.
-    readers: RangeMap<u32, Vec<Access>>,
+    readers: RangeMap<u32, Readers>,
+}
+
+#[derive(Clone, Default)]
+struct Readers(Vec<Access>);
+
+/// This decides whether neighbours merge. Long lists never do: comparing them would cost every read.
+impl PartialEq for Readers {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.len() <= 8 && self.0 == other.0
+    }
 }
 
 impl Accesses {
@@ -57,9 +67,14 @@ impl Accesses {
                 let History { writers, readers } = &self.buffers[buffer];
                 let reads = writes.then(|| readers.within(&range)).into_iter().flatten();
                 let accesses = (writers.within(&range).map(|(_, writer)| writer))
-                    .chain(reads.flat_map(|(_, all)| all));
+                    .chain(reads.flat_map(|(_, all)| &all.0));
                 accesses.map(move |&access| (end, access))
             })
+    }
+
+    pub(super) fn is_written(&self, segment: u8, chunks: Chunks) -> bool {
+        let (buffer, range) = self.locate(segment, chunks);
+        self.buffers[buffer].writers.within(&range).next().is_some()
     }
 
     /// The further ranges, and the readers, that looking at `step` goes through.
@@ -72,7 +87,7 @@ impl Accesses {
             ranges += writers.within(&range).count().max(lists().count()).max(1) - 1;
             // A read of exactly one run only adds to its list.
             if writes || !readers.has_run(&range) {
-                reads += lists().map(|(_, all)| all.len()).sum::<usize>();
+                reads += lists().map(|(_, all)| all.0.len()).sum::<usize>();
             }
         }
         (ranges, reads)
@@ -84,7 +99,7 @@ impl Accesses {
         let (buffer, range) = self.locate(step.segment, step.from);
         // Apart from the output, an input is never written, so its readers do not matter.
         if self.in_place || step.from.area != super::Area::Input {
-            (self.buffers[buffer].readers).update(&range, |all| all.push(access));
+            (self.buffers[buffer].readers).update(&range, |all| all.0.push(access));
         }
 
         let (buffer, range) = self.locate(step.segment, step.to);

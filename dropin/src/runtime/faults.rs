@@ -64,7 +64,11 @@ fn code_of(error: &jumar::Error) -> i32 {
 pub(super) fn raise(process: &Process, stream: &Stream, error: &jumar::Error) -> Refusal {
     let announce = || {
         let code = code_of(error);
-        entry::warn(format_args!("a task failed ({code}): {error}"));
+        let what = match error.kind() {
+            ErrorKind::Race => "a stream fails for a race, which may be an earlier call's",
+            _ => "a task failed",
+        };
+        entry::warn(format_args!("{what} ({code}): {error}"));
         // The machine has counted what it saw itself.
         if error.fault().is_none() && error.kind() != ErrorKind::Deadlock {
             (process.machine).note_fault(stream.context.device.index, &error.to_string());

@@ -143,7 +143,7 @@ fn verdict(machine: &Machine, status: u8) -> Result<u8> {
         0 => return Ok(status),
         1 => format!("the machine saw a fault: {}", report.first_fault),
         count => format!(
-            "the machine saw {count} faults, first: {}",
+            "the machine saw {count} faults (the warnings above say more), first: {}",
             report.first_fault
         ),
     };

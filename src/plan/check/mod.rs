@@ -306,7 +306,13 @@ impl Form<'_> {
             return Some("a move needs at least one chunk".into());
         }
         if (end.first.checked_add(end.len)).is_none_or(|last| last > size) {
-            return Some(format!("{end} must lie within the {size} that there are"));
+            let key = match end.area {
+                Area::Scratch => "scratch_chunks",
+                _ => "chunks_per_block",
+            };
+            return Some(format!(
+                "{end} must lie within the {size} that there are: see {key}"
+            ));
         }
         if self.buffers == Buffers::Plain && end.rank != rank && end.area != Area::Scratch {
             return Some(format!("{end} is not registered"));

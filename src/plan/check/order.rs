@@ -192,9 +192,8 @@ impl Run<'_> {
 
     fn access(&mut self, at: At, step: Move) -> Verdict {
         // So every read gives the same value whichever ranks are in place.
-        let is_lost = |(end, _)| end == step.from;
         if (self.way, step.from.area) == (Way::Mixed, Area::Input)
-            && self.accesses.conflicts(step).any(is_lost)
+            && self.accesses.is_written(step.segment, step.from)
         {
             let from = step.from;
             let why = format_args!("{at} reads {from}, which a rank in place has overwritten");
