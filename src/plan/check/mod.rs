@@ -306,12 +306,12 @@ impl Form<'_> {
             return Some("a move needs at least one chunk".into());
         }
         if (end.first.checked_add(end.len)).is_none_or(|last| last > size) {
-            let key = match end.area {
-                Area::Scratch => "scratch_chunks",
-                _ => "chunks_per_block",
+            let hint = match end.area {
+                Area::Scratch => "",
+                _ => ": see chunks_per_block",
             };
             return Some(format!(
-                "{end} must lie within the {size} that there are: see {key}"
+                "{end} must lie within the {size} that there are{hint}"
             ));
         }
         if self.buffers == Buffers::Plain && end.rank != rank && end.area != Area::Scratch {

@@ -86,7 +86,7 @@ fn malformed_moves_are_named() {
     let cases = [
         (
             copy(input, Area::Output.of(0, 1..3)),
-            "output chunks 1..3 of rank 0 must lie within the 2 that there are",
+            "output chunks 1..3 of rank 0 must lie within the 2 that there are: see chunks_per_block",
         ),
         (copy(input, Area::Output.of(2, 0..2)), "there is no rank 2"),
         (copy(input, Area::Output.at(0, 0)), "they differ in length"),
