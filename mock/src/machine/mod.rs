@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod config;
+mod fit;
 mod reports;
 
 use std::collections::HashSet;
@@ -363,7 +364,6 @@ fn check_device_count(devices: usize) -> Result<()> {
 
 /// Reserves twice the memory, for the gaps between allocations, or as much as the system allows.
 fn reserve(chip: Chip, mode: Mode, seats: &[Seat], memory_bytes: u64) -> Result<Map> {
-    const LEAST: u64 = 256 << 20;
     const MOST: u64 = MAX_CHUNKS as u64 * CHUNK_BYTES;
     let devices = seats.len() as u64;
     let allocatable = match mode {
@@ -371,17 +371,11 @@ fn reserve(chip: Chip, mode: Mode, seats: &[Seat], memory_bytes: u64) -> Result<
         _ if mode.moves_data() => memory_bytes.saturating_add(devices * UNTOUCHED_BYTES),
         _ => devices * chip.limits().memory_bytes,
     };
-    let mut heap_bytes = allocatable.saturating_mul(2).clamp(LEAST, MOST);
-    loop {
-        match Map::new(chip, mode, seats, memory_bytes, heap_bytes) {
-            Ok(map) => return Ok(map),
-            Err(_) if heap_bytes > LEAST => heap_bytes /= 2,
-            Err(error) => {
-                return Err(ErrorKind::Runtime
-                    .because(format_args!("cannot map the machine's memory: {error}")));
-            }
-        }
-    }
+    let wanted = allocatable.saturating_mul(2).min(MOST);
+    let map = |heap_bytes| Map::new(chip, mode, seats, memory_bytes, heap_bytes);
+    fit::largest(wanted, map).map_err(|error| {
+        ErrorKind::Runtime.because(format_args!("cannot map the machine's memory: {error}"))
+    })
 }
 
 impl Drop for Platform {
